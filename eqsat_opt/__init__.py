@@ -1,0 +1,1 @@
+"""An ONNX optimizer: equality saturation, priced by latencies measured on the target."""

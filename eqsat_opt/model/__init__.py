@@ -1,0 +1,1 @@
+"""Reads, analyses, checks and writes ONNX models."""

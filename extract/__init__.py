@@ -1,0 +1,1 @@
+"""Chooses the cheapest DAG in a priced e-graph. Knows nothing of ONNX."""
