@@ -1,0 +1,162 @@
+"""Where a model runs: an ONNX Runtime execution provider, its options and a thread count."""
+
+import functools
+import importlib
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import onnxruntime as ort
+
+from eqsat_opt.errors import EqsatError
+
+_SUFFIX = "ExecutionProvider"
+_FATAL = 4
+
+
+class _Provider(NamedTuple):
+    package: str
+    """What to install."""
+    plugin: str | None = None
+    """The module that holds the provider's library, if it ships apart from the runtime."""
+
+
+# Only for the advice and for plugins: every provider that the installed runtime has works without an entry.
+_PROVIDERS = {
+    "cuda": _Provider("onnxruntime-gpu in place of onnxruntime"),
+    "dml": _Provider("onnxruntime-directml in place of onnxruntime"),
+    "openvino": _Provider("onnxruntime-openvino in place of onnxruntime"),
+    "qnn": _Provider("onnxruntime-qnn"),
+    "tensorrt": _Provider("onnxruntime-gpu in place of onnxruntime"),
+    "webgpu": _Provider("eqsat-opt[webgpu]", plugin="onnxruntime_ep_webgpu"),
+}
+
+
+class Identity(NamedTuple):
+    """All that a measurement depends on."""
+
+    hardware: str
+    runtime: str
+    provider: str
+    options: tuple[tuple[str, str], ...]
+    threads: int
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str = "cpu"
+    """A provider's name, with or without "ExecutionProvider", in any case."""
+    threads: int = 1
+    options: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def parse(cls, name: str, threads: int = 1, options: Mapping[str, str] | None = None) -> "Target":
+        """The target that a user named, if it is available here."""
+        if threads < 1:
+            raise EqsatError(f"the thread count must be at least 1, not {threads}")
+        _provider(name)
+        return cls(_short(name), threads, tuple(sorted((options or {}).items())))
+
+    @property
+    def provider(self) -> str:
+        return _provider(self.name)
+
+    def session(
+        self, model: bytes | str | Path, configure: Callable[[ort.SessionOptions], None] | None = None
+    ) -> ort.InferenceSession:
+        """A quiet session with the runtime's own optimizations on. `configure` may change its options first."""
+        settings = ort.SessionOptions()
+        settings.intra_op_num_threads = self.threads
+        settings.log_severity_level = _FATAL
+        if configure:
+            configure(settings)
+        providers = None
+        if device := _plugin_device(self.name):
+            settings.add_provider_for_devices([device], dict(self.options))
+        else:
+            providers = [(self.provider, dict(self.options))]
+        session = ort.InferenceSession(model, settings, providers=providers, enable_fallback=False)
+        if self.provider not in session.get_providers():
+            raise EqsatError(f"target {self.name!r} is installed but did not start: check its driver and libraries")
+        return session
+
+    def identity(self) -> Identity:
+        hardware = _processor()
+        if _short(self.name) != "cpu":
+            devices = [_describe(entry.device) for entry in _devices(self.provider)]
+            hardware = ", ".join([*devices[:1], f"host {hardware}"])
+        return Identity(hardware, f"onnxruntime {ort.__version__}", self.provider, self.options, self.threads)
+
+
+def _short(name: str) -> str:
+    return name.lower().removesuffix(_SUFFIX.lower())
+
+
+def _provider(name: str) -> str:
+    """The runtime's name for a target."""
+    if device := _plugin_device(name):
+        return str(device.ep_name)
+    available: dict[str, str] = {_short(provider): provider for provider in ort.get_available_providers()}
+    short = _short(name)
+    if short in available:
+        return available[short]
+    if short in _PROVIDERS:
+        raise EqsatError(f"target {name!r} is not available: install {_PROVIDERS[short].package}")
+    if short in map(_short, ort.get_all_providers()):
+        raise EqsatError(f"target {name!r} is not available: install a build of onnxruntime that has this provider")
+    raise EqsatError(f"unknown target {name!r}: the installed runtime has {', '.join(sorted(available))}")
+
+
+def _plugin_device(name: str) -> Any:
+    """The device of a provider that ships as a plugin; None for a built-in or absent one."""
+    known = _PROVIDERS.get(_short(name))
+    provider = _register(known.plugin) if known and known.plugin else None
+    if provider is None:
+        return None
+    if not (devices := _devices(provider)):
+        raise EqsatError(f"target {name!r} found no device: install the driver for your GPU")
+    return devices[0]
+
+
+@functools.cache
+def _register(module: str) -> str | None:
+    try:
+        plugin = importlib.import_module(module)
+    except ImportError:
+        return None
+    ort.register_execution_provider_library(module, plugin.get_library_path())
+    return str(plugin.get_ep_name())
+
+
+def _devices(provider: str) -> list[Any]:
+    return [entry for entry in ort.get_ep_devices() if entry.ep_name == provider]
+
+
+def _describe(device: Any) -> str:
+    if device.type == ort.OrtHardwareDeviceType.CPU:
+        return "software adapter (not a GPU)"
+    model = device.metadata.get("Description") or f"{device.vendor_id:04x}:{device.device_id:04x}"
+    return f"{device.vendor} {device.type.name} {model}".strip()
+
+
+@functools.cache
+def _processor() -> str:
+    name = platform.processor()
+    with suppress(OSError, subprocess.SubprocessError):
+        if sys.platform == "darwin":
+            name = subprocess.check_output(["sysctl", "-n", "machdep.cpu.brand_string"], text=True).strip()
+        else:
+            first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
+            fields = {
+                key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first.split("\n"))
+            }
+            # Virtual machines often give a whole product line one model name.
+            numbers = [f"{key} {fields[key]}" for key in ("cpu family", "model", "CPU part") if key in fields]
+            name = ", ".join([fields.get("model name", platform.machine()), *numbers])
+    return f"{name or platform.machine()}, {os.cpu_count()} cores"
