@@ -1,0 +1,253 @@
+"""Running a model, or some of its nodes, as written: ONNX Runtime's CPU provider with its optimizations off."""
+
+import functools
+import math
+import os
+import tempfile
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.version_converter
+import onnx_ir as ir
+import onnxruntime as ort
+
+from eqsat_opt.errors import EqsatError
+
+Feeds = Mapping[str, Any]
+"""Values by name: an array for a tensor, a list of arrays for a sequence."""
+
+RANDOM_OPS = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+
+_OLDEST_OPSET = 7  # ONNX Runtime lacks many kernels below it.
+_IR_VERSIONS = (4, 10)  # Initializers need not be inputs from 4 on. Newer ones only add types, and may be refused.
+_INLINE_MODEL_BYTES = 16 << 20
+_INLINE_TENSOR_BYTES = 1024  # Shape inference reads small constants, and can't when they are external.
+_PAGE = 4096
+
+
+class CannotRun(EqsatError):
+    """ONNX Runtime refused the model or its inputs."""
+
+
+def run(model: ir.Model, feeds: Feeds, outputs: Sequence[str] | None = None) -> list[Any]:
+    """The model's outputs, or any values of its main graph. Only the nodes that they need are run."""
+    with session(model, feeds, outputs) as compute:
+        return compute(feeds)
+
+
+@contextmanager
+def session(
+    model: ir.Model, example: Feeds, outputs: Sequence[str] | None = None, nodes: Sequence[ir.Node] | None = None
+) -> Iterator[Callable[[Feeds], list[Any]]]:
+    """Gives a function like `run`, for feeds with the names, types and ranks of `example`.
+
+    Any value can be fed. If one of `nodes` computes a fed value, the others still read the feed, and `outputs` gives
+    the computed one. Random ops are seeded by the name of their output, so that two copies of a model agree.
+    """
+    wanted = [value.name or "" for value in model.graph.outputs] if outputs is None else outputs
+    if nodes is None:
+        nodes = _needed_nodes(model.graph, wanted, example)
+    computed = {value.name for node in nodes for value in node.outputs}
+    results = {name: f"{name} (computed)" if name in example else name for name in wanted if name in computed}
+    read = {value.name or "": value for node in nodes for value in reads(node)}
+    inputs = [_input_like(value, example[name]) for name, value in read.items() if name in example]
+    weights = [value for name, value in read.items() if name not in example and value.is_initializer()]
+    for value in (value for node in nodes for value in node.outputs):
+        if (
+            value.dtype
+            and value.shape
+            and value.shape.is_static()
+            and not fits_memory(value.shape.numpy(), value.dtype)
+        ):
+            raise CannotRun(f"{value.name} of shape {value.shape} is too large for this machine's memory")
+
+    def given(name: str, feeds: Feeds) -> Any:
+        if name in feeds:
+            return feeds[name]
+        if name in model.graph.initializers and (tensor := model.graph.initializers[name].const_value) is not None:
+            return tensor.numpy()
+        raise CannotRun(f"nothing gives the value {name}")
+
+    def compute(feeds: Feeds) -> list[Any]:
+        found = {}
+        if results:
+            with _refusals():
+                arrays = opened.run(list(results.values()), {value.name: feeds[value.name or ""] for value in inputs})
+            found = dict(zip(results, arrays, strict=True))
+        return [found[name] if name in found else given(name, feeds) for name in wanted]
+
+    if not results:
+        yield compute
+        return
+    proto = _skeleton(model, ir.GraphView(inputs, (), nodes=nodes, name="part"))
+    del proto.graph.value_info[:]  # It may be stale, or hold for other sizes only.
+    _seed(proto)
+    for node in proto.graph.node:
+        node.ClearField("name")  # ONNX Runtime refuses two nodes of one name.
+        node.output[:] = [f"{name} (computed)" if name in example else name for name in node.output]
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in results.values())
+    with _with_weights(proto, weights) as source:
+        with _refusals():
+            opened = ort.InferenceSession(source, _plain_options(), providers=["CPUExecutionProvider"])
+        del source, proto
+        yield compute
+
+
+@contextmanager
+def staged(model: ir.Model) -> Iterator[bytes | str]:
+    """The model as something that an `InferenceSession` can open, for as long as the context lasts."""
+    graph = model.graph
+    inputs = [value for value in graph.inputs if model.ir_version >= 4 or not value.is_initializer()]
+    proto = _skeleton(model, ir.GraphView(inputs, graph.outputs, nodes=graph, name=graph.name or "main"))
+    with _with_weights(proto, graph.initializers.values()) as source:
+        yield source
+
+
+def reads(node: ir.Node) -> list[ir.Value]:
+    """A node's inputs, and the values that its subgraphs capture."""
+    values = [value for value in node.inputs if value is not None]
+    for attribute in node.attributes.values():
+        if attribute.type in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS) and not attribute.is_ref():
+            for body in [attribute.value] if attribute.type == ir.AttributeType.GRAPH else attribute.value:
+                local = {*body.inputs, *body.initializers.values(), *(out for inner in body for out in inner.outputs)}
+                used = [*(value for inner in body for value in reads(inner)), *body.outputs]
+                values += [value for value in used if value not in local]
+    return values
+
+
+def fits_memory(shape: Iterable[int], dtype: ir.DataType) -> bool:
+    """Whether a tensor leaves room for a few more like it."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 16 << 30
+    return math.prod(shape) * (8 if dtype == ir.DataType.STRING else dtype.itemsize) <= memory / 4
+
+
+def _needed_nodes(graph: ir.Graph, outputs: Iterable[str], fed: Collection[str]) -> list[ir.Node]:
+    needed: set[str | None] = {name for name in outputs if name not in fed}
+    nodes = []
+    for node in reversed(graph):
+        if any(value.name in needed for value in node.outputs):
+            nodes.append(node)
+            needed.update(value.name for value in reads(node) if value.name not in fed)
+    return nodes[::-1]
+
+
+def _input_like(value: ir.Value, example: Any) -> ir.Value:
+    if isinstance(example, np.ndarray):
+        return ir.Value(name=value.name, type=_tensor_type(example), shape=ir.Shape([None] * example.ndim))
+    if isinstance(example, list) and example and isinstance(example[0], np.ndarray):
+        return ir.Value(name=value.name, type=ir.SequenceType(_tensor_type(example[0])))
+    return ir.Value(name=value.name, type=value.type)
+
+
+def _tensor_type(array: np.ndarray) -> ir.TensorType:
+    return ir.TensorType(ir.DataType.from_numpy(array.dtype))
+
+
+def _skeleton(model: ir.Model, graph: ir.GraphView) -> onnx.ModelProto:
+    oldest, newest = _IR_VERSIONS
+    proto = onnx.ModelProto(
+        ir_version=min(max(model.ir_version, oldest), newest),
+        opset_import=[onnx.helper.make_opsetid(*opset) for opset in model.opset_imports.items()],
+        functions=[ir.serde.serialize_function(function) for function in model.functions.values()],
+    )
+    ir.serde.serialize_graph_into(proto.graph, graph)
+    return proto
+
+
+def _seed(proto: onnx.ModelProto) -> None:
+    nodes = [*proto.graph.node, *(node for function in proto.functions for node in function.node)]
+    while nodes:
+        node = nodes.pop()
+        nodes += [inner for attribute in node.attribute for inner in attribute.g.node]
+        drops = node.op_type == "Dropout" and len(node.input) == 3
+        if (drops or node.op_type in RANDOM_OPS) and all(attribute.name != "seed" for attribute in node.attribute):
+            seed = zlib.crc32(node.output[0].encode()) >> 8
+            node.attribute.append(onnx.helper.make_attribute("seed", seed if drops else float(seed)))
+
+
+@contextmanager
+def _with_weights(proto: onnx.ModelProto, weights: Iterable[ir.Value]) -> Iterator[bytes | str]:
+    """Many weights go to a file one at a time, and ONNX Runtime maps it into memory."""
+    tensors = {value.name or "": value.const_value for value in weights if value.const_value is not None}
+    if sum(tensor.nbytes for tensor in tensors.values()) <= _INLINE_MODEL_BYTES:
+        for name, tensor in tensors.items():
+            _add_inline(proto.graph, name, tensor)
+        yield _at_supported_opset(proto).SerializeToString()
+        return
+    with tempfile.TemporaryDirectory(prefix="eqsat-opt-", ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "model.onnx")
+        try:
+            with path.with_name("weights").open("wb") as file:
+                for name, tensor in tensors.items():
+                    if tensor.nbytes <= _INLINE_TENSOR_BYTES or tensor.dtype == ir.DataType.STRING:
+                        _add_inline(proto.graph, name, tensor)
+                        continue
+                    file.write(bytes(-file.tell() % _PAGE))
+                    place = ir.ExternalTensor(
+                        "weights", file.tell(), tensor.nbytes, tensor.dtype, shape=ir.Shape(tensor.shape), name=name
+                    )
+                    ir.serde.serialize_tensor_into(proto.graph.initializer.add(), place)
+                    tensor.tofile(file)  # type: ignore[attr-defined]
+            path.write_bytes(_at_supported_opset(proto).SerializeToString())
+        except OSError as error:
+            raise EqsatError(f"can't copy the weights to {tempfile.gettempdir()}: {error.strerror}") from error
+        yield str(path)
+
+
+def _add_inline(graph: onnx.GraphProto, name: str, tensor: ir.TensorProtocol) -> None:
+    proto = graph.initializer.add()
+    ir.serde.serialize_tensor_into(
+        proto, ir.tensor(tensor.numpy()) if isinstance(tensor, ir.ExternalTensor) else tensor
+    )
+    proto.name = name
+
+
+def _at_supported_opset(proto: onnx.ModelProto) -> onnx.ModelProto:
+    for opset in proto.opset_import:
+        if opset.domain == "" and (supported := _nearest_opset(opset.version)) != opset.version:
+            try:
+                return onnx.version_converter.convert_version(proto, supported)
+            except Exception:  # The converter raises several kinds. ONNX Runtime may have the kernels anyway.
+                break
+    return proto
+
+
+@functools.cache
+def _nearest_opset(version: int) -> int:
+    for candidate in range(min(version, onnx.defs.onnx_opset_version()), _OLDEST_OPSET, -1):
+        text = f'<ir_version: 8, opset_import: ["": {candidate}]> g (float x) => (float y) {{ y = Neg(x) }}'
+        try:
+            with _refusals():
+                source = onnx.parser.parse_model(text).SerializeToString()
+                ort.InferenceSession(source, _plain_options(), providers=["CPUExecutionProvider"])
+        except CannotRun:
+            continue
+        return candidate
+    return _OLDEST_OPSET
+
+
+def _plain_options() -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    # A session runs only a few times, so nothing that trades memory for later speed pays.
+    options.enable_cpu_mem_arena = False
+    options.enable_mem_pattern = False
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
+        raise CannotRun(f"ONNX Runtime can't run the model: {' '.join(str(error).split())[:300]}") from error
