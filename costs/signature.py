@@ -24,6 +24,11 @@ class Step(NamedTuple):
     """Indices into the signature's operands followed by the outputs of earlier steps. None is an omitted input."""
     outputs: tuple[Operand, ...]
 
+    @property
+    def reads(self) -> tuple[int, ...]:
+        """The distinct inputs, in order."""
+        return tuple(dict.fromkeys(index for index in self.inputs if index is not None))
+
 
 class Signature(NamedTuple):
     """A small graph of standard ONNX ops. Its outputs are those of its last step."""
@@ -34,6 +39,26 @@ class Signature(NamedTuple):
     crossing: Literal["enter", "leave"] | None = None
     """Set on an Identity or a Transpose, to ask what it costs together with a change into ("enter") or out of
     ("leave") the runtime's own layout."""
+
+    @property
+    def tensors(self) -> tuple[Operand, ...]:
+        """What the steps' inputs index."""
+        return self.operands + tuple(output for step in self.steps for output in step.outputs)
+
+    @property
+    def op_types(self) -> tuple[str, ...]:
+        return tuple(step.op_type for step in self.steps)
+
+    @property
+    def images(self) -> tuple[int, ...]:
+        """The operands that can be in the runtime's own layout."""
+        return tuple(i for i, operand in enumerate(self.operands) if len(operand.shape) == 4 and not operand.constant)
+
+    def alone(self, step: Step) -> "Signature":
+        """One of the steps as a signature of its own."""
+        tensors, used = self.tensors, step.reads
+        inputs = tuple(None if index is None else used.index(index) for index in step.inputs)
+        return Signature(self.opset, tuple(tensors[index] for index in used), (step._replace(inputs=inputs),))
 
 
 class Price(NamedTuple):

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 
 import onnxruntime as ort
 
+from eqsat_opt.costs.identity import Identity
 from eqsat_opt.errors import EqsatError
 
 _SUFFIX = "ExecutionProvider"
-_FATAL = 4
+_ERROR, _FATAL = 3, 4
 
 
 class _Provider(NamedTuple):
@@ -36,16 +37,6 @@ _PROVIDERS = {
     "tensorrt": _Provider("onnxruntime-gpu in place of onnxruntime"),
     "webgpu": _Provider("eqsat-opt[webgpu]", plugin="onnxruntime_ep_webgpu"),
 }
-
-
-class Identity(NamedTuple):
-    """All that a measurement depends on."""
-
-    hardware: str
-    runtime: str
-    provider: str
-    options: tuple[tuple[str, str], ...]
-    threads: int
 
 
 @dataclass(frozen=True)
@@ -91,7 +82,7 @@ class Target:
         if _short(self.name) != "cpu":
             devices = [_describe(entry.device) for entry in _devices(self.provider)]
             hardware = ", ".join([*devices[:1], f"host {hardware}"])
-        return Identity(hardware, f"onnxruntime {ort.__version__}", self.provider, self.options, self.threads)
+        return Identity(hardware, f"onnxruntime {ort.__version__}", self.provider, self.threads, dict(self.options))
 
 
 def _short(name: str) -> str:
@@ -130,6 +121,7 @@ def _register(module: str) -> str | None:
         plugin = importlib.import_module(module)
     except ImportError:
         return None
+    ort.set_default_logger_severity(_ERROR)
     ort.register_execution_provider_library(module, plugin.get_library_path())
     return str(plugin.get_ep_name())
 

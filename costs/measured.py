@@ -1,0 +1,93 @@
+"""Prices from the target itself."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from typing import TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from eqsat_opt.costs.cache import Cache
+from eqsat_opt.costs.estimate import TableCosts
+from eqsat_opt.costs.notation import key
+from eqsat_opt.costs.signature import Price, Signature
+from eqsat_opt.costs.structure import structure
+from eqsat_opt.costs.table import CostTable
+from eqsat_opt.costs.targets import Target
+from eqsat_opt.costs.work import total_bytes
+from eqsat_opt.costs.worker import Lost, Question, Worker
+from eqsat_opt.errors import EqsatError
+
+_T = TypeVar("_T")
+_PRICES = TypeAdapter(tuple[Price, ...])
+_VERDICT = TypeAdapter(bool)
+_LARGEST_PROBE_BYTES = 2**30
+_NOISE = 0.25
+
+
+class MeasuredCosts:
+    """Measures what neither `table` nor the target's cache holds. `table` then has all that was asked."""
+
+    def __init__(
+        self, target: Target, table: CostTable | None = None, progress: Callable[[int, int], None] | None = None
+    ) -> None:
+        identity = target.identity()
+        if table and table.target != identity:
+            raise EqsatError(f"the table is for {table.target}, but the target is {identity}")
+        self.table = table or CostTable(target=identity)
+        self._progress = progress
+        self._cache = Cache(identity)
+        self._worker = Worker(target)
+
+    def prices(self, signatures: Collection[Signature]) -> Mapping[Signature, Sequence[Price]]:
+        keys = {signature: key(signature) for signature in signatures}
+        too_large = {}
+        for text, signature in self._missing(keys, self.table.prices):
+            if _fits(signature):
+                self.table.prices[text] = self._measured(signature)
+            else:
+                too_large[text] = signature
+        if too_large:
+            estimates = TableCosts(self.table).prices(too_large.values())
+            self.table.prices |= {text: tuple(estimates[signature]) for text, signature in too_large.items()}
+        return {signature: self.table.prices[text] for signature, text in keys.items()}
+
+    def fused(self, chains: Collection[Signature]) -> Collection[Signature]:
+        keys = {chain: key(chain) for chain in sorted(chains, key=total_bytes)}  # The smallest answers for its like.
+        for text, chain in self._missing(keys, self.table.fusions):
+            self.table.fusions[text] = _fits(chain) and self._ask("fuses", chain, structure(chain), _VERDICT, False)
+        return [chain for chain, text in keys.items() if self.table.fusions[text]]
+
+    def _missing(self, keys: Mapping[Signature, str], known: Collection[str]) -> Iterator[tuple[str, Signature]]:
+        missing = {text: signature for signature, text in keys.items() if text not in known}
+        with closing(self._cache):
+            for done, entry in enumerate(missing.items(), 1):
+                yield entry
+                if self._progress:
+                    self._progress(done, len(missing))
+
+    def _measured(self, signature: Signature) -> tuple[Price, ...]:
+        text = key(signature)
+        if text in self.table.prices:
+            return self.table.prices[text]
+        prices = self._ask("prices", signature, text, _PRICES, ())
+        if len(signature.steps) == 1 or not prices:
+            return prices
+        # A chain that comes out a little cheaper than its first step alone was only luckier.
+        head = min((price.micros for price in self._measured(signature.alone(signature.steps[0]))), default=0.0)
+        return tuple(
+            price._replace(micros=head) if (1 - _NOISE) * head < price.micros < head else price for price in prices
+        )
+
+    def _ask(self, question: Question, signature: Signature, text: str, form: TypeAdapter[_T], refusal: _T) -> _T:
+        with suppress(ValidationError):
+            return form.validate_json(self._cache.get(f"{question} {text}") or "")
+        try:
+            answer: _T = self._worker.ask(question, signature) or refusal
+        except Lost:
+            return refusal  # Not cached: the next run tries again.
+        self._cache.put(f"{question} {text}", form.dump_json(answer).decode())
+        return answer
+
+
+def _fits(signature: Signature) -> bool:
+    return total_bytes(signature) <= _LARGEST_PROBE_BYTES

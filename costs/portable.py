@@ -1,0 +1,32 @@
+"""A formula for runtimes that can't be measured."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from eqsat_opt.costs.signature import Price, Signature, Step
+from eqsat_opt.costs.work import GATHERS, PERMUTES, work
+
+_NODE_MICROS = 1.0
+_BYTES_PER_MICRO = 20_000
+_FLOPS_PER_MICRO = 100_000
+
+
+class PortableCosts:
+    """Charges for bytes moved, arithmetic and each node. It assumes that the runtime rewrites nothing."""
+
+    def prices(self, signatures: Collection[Signature]) -> Mapping[Signature, Sequence[Price]]:
+        return {signature: () if signature.crossing else (Price(formula(signature)),) for signature in signatures}
+
+
+def formula(signature: Signature) -> float:
+    """Rough microseconds."""
+    return sum(_step_micros(signature, step) for step in signature.steps)
+
+
+def _step_micros(signature: Signature, step: Step) -> float:
+    moved, flops = work(signature, step)
+    nodes = 1.0
+    if step.op_type in PERMUTES:  # Dearer than a Reshape, however small the tensor.
+        nodes = 1.5
+    elif step.op_type in GATHERS:  # Dearer than the Reshape, Transpose and Reshape that move the same data.
+        nodes, moved = 4.0, 2 * moved
+    return nodes * _NODE_MICROS + moved / _BYTES_PER_MICRO + flops / _FLOPS_PER_MICRO

@@ -1,0 +1,44 @@
+"""Which signatures a runtime treats alike, so that one probe can answer for all."""
+
+from eqsat_opt.costs.notation import key
+from eqsat_opt.costs.signature import Operand, Signature, Step
+
+_WIDEST_BLOCK = 32
+
+
+def structure(signature: Signature) -> str:
+    """A key without the sizes that decide neither fusion nor layout.
+
+    Filter sizes, broadcasting and how channels fill a vector stay. So does everything where the ratio of two sizes may
+    matter: in a grouped Conv, and where an operand holds sizes.
+    """
+    holds_sizes = any(isinstance(value, int) for operand in signature.operands for value in operand.values or ())
+    if holds_sizes or any(_is_grouped(step) for step in signature.steps):
+        return key(signature)
+    steps = tuple(
+        step._replace(
+            attributes=tuple(
+                (name, _channels(v) if name == "group" and isinstance(v, int) else v) for name, v in step.attributes
+            ),
+            outputs=tuple(map(_blurred, step.outputs)),
+        )
+        for step in signature.steps
+    )
+    return key(signature._replace(operands=tuple(map(_blurred, signature.operands)), steps=steps))
+
+
+def _is_grouped(step: Step) -> bool:
+    return dict(step.attributes).get("group", 1) not in (1, *step.outputs[0].shape[1:2])
+
+
+def _channels(count: int) -> int:
+    return min(count, _WIDEST_BLOCK + count % _WIDEST_BLOCK)
+
+
+def _blurred(operand: Operand) -> Operand:
+    shape = [min(dim, 2) for dim in operand.shape]
+    if len(shape) == 4:
+        shape[1] = _channels(operand.shape[1])
+        if operand.constant:
+            shape[0], shape[2:] = _channels(operand.shape[0]), operand.shape[2:]
+    return operand._replace(shape=tuple(shape))

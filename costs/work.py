@@ -1,0 +1,87 @@
+"""How much a signature moves and computes, whatever runs it."""
+
+from math import prod
+from typing import NamedTuple
+
+from onnx import helper
+
+from eqsat_opt.costs.signature import Operand, Signature, Step
+
+VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
+"""Ops whose output shares its input's memory."""
+PERMUTES = frozenset({"DepthToSpace", "SpaceToDepth", "Transpose"})
+GATHERS = frozenset({"Gather", "GatherElements", "GatherND"})
+_COPIES = PERMUTES | {"Concat", "Expand", "Pad", "Split", "Tile"}
+
+
+class Work(NamedTuple):
+    bytes: int
+    flops: int
+
+
+def nbytes(operand: Operand) -> int:
+    return prod(operand.shape) * helper.tensor_dtype_to_np_dtype(operand.dtype).itemsize
+
+
+def total_bytes(signature: Signature) -> int:
+    return sum(map(nbytes, signature.tensors))
+
+
+def weight_bytes(signature: Signature) -> int:
+    """How much of its constants a signature reads: a Gather reads only some rows."""
+    constants = sum(nbytes(operand) for operand in signature.operands if operand.constant)
+    return min(constants, sum(work(signature, step).bytes for step in signature.steps))
+
+
+def work(signature: Signature, step: Step) -> Work:
+    if step.op_type in VIEWS or step.op_type in ("Shape", "Size"):
+        return Work(0, 0)
+    tensors = signature.tensors
+    inputs = [tensors[index] for index in step.inputs if index is not None]
+    written = sum(map(nbytes, step.outputs))
+    if step.op_type in GATHERS or step.op_type == "Slice":  # These read only what they write.
+        return Work(2 * written, 0)
+    if step.op_type in _COPIES:
+        return Work(written + sum(nbytes(operand) for operand in inputs if operand.values is None), 0)
+    if (products := _products(step, inputs)) is not None:
+        # A bias is left out, so that one product costs the same as a Conv, a Gemm and a MatMul.
+        read = inputs[:2] if step.op_type in ("Conv", "ConvTranspose", "Gemm") else inputs
+        return Work(written + sum(map(nbytes, read)), 2 * products)
+    window = dict(step.attributes).get("kernel_shape")
+    if isinstance(window, tuple):
+        flops = prod(step.outputs[0].shape) * prod(map(int, window))
+    else:
+        flops = max(prod(operand.shape) for operand in (*inputs, *step.outputs))
+    return Work(written + sum(map(nbytes, inputs)), flops)
+
+
+def _products(step: Step, inputs: list[Operand]) -> int | None:
+    """The multiply-adds of an op that is a sum of products."""
+    shapes = [operand.shape for operand in inputs]
+    attributes = dict(step.attributes)
+    outputs = prod(step.outputs[0].shape)
+    match step.op_type:
+        case "Conv" | "ConvInteger":
+            return outputs * prod(shapes[1][1:])
+        case "QLinearConv":
+            return outputs * prod(shapes[3][1:])
+        case "ConvTranspose":
+            return prod(shapes[0]) * prod(shapes[1][1:])
+        case "MatMul" | "MatMulInteger" | "QLinearMatMul":
+            return outputs * shapes[0][-1]
+        case "Gemm":
+            return outputs * shapes[0][0 if attributes.get("transA") else 1]
+        case "Attention":
+            return (prod(shapes[0]) + outputs) * shapes[1][-2]
+        case "GRU" | "LSTM" | "RNN":
+            return prod(shapes[0][:2]) * (prod(shapes[1]) + prod(shapes[2]))
+        case "Einsum":
+            terms = str(attributes["equation"]).replace(" ", "").partition("->")[0].split(",")
+            sizes: dict[str, int] = {}
+            for term, shape in zip(terms, shapes, strict=True):
+                before, _, after = term.partition("...")
+                rest = len(shape) - len(after)
+                sizes |= zip(before + after, shape[: len(before)] + shape[rest:], strict=True)
+                sizes["..."] = max(sizes.get("...", 1), prod(shape[len(before) : rest]))
+            return prod(sizes.values())
+    return None

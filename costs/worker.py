@@ -1,0 +1,109 @@
+"""The profiler in a process of its own, so that a crash or a hang in the runtime loses one probe."""
+
+import faulthandler
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from eqsat_opt.costs.profiler import Profiler
+from eqsat_opt.costs.signature import Signature
+from eqsat_opt.costs.targets import Target
+from eqsat_opt.errors import EqsatError
+
+Question = Literal["prices", "fuses"]
+_HANG_SECONDS = 120
+
+
+class Lost(Exception):
+    """The probe gave no answer, for a reason that may pass."""
+
+
+class Worker:
+    """Starts on the first question, and again after a crash. Unlike `multiprocessing`, it never imports `__main__`."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def ask(self, question: Question, signature: Signature) -> Any:
+        """The profiler's answer; None if the runtime rejects the signature."""
+        if self._process is None or self._process.poll() is not None:
+            self._start()
+        answer = self._exchange((question, signature))
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def _start(self) -> None:
+        folder = tempfile.TemporaryDirectory(prefix="eqsat-opt-", ignore_cleanup_errors=True)
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            start_new_session=True,  # Ctrl-C must not look like a crash.
+        )
+        self._stop = weakref.finalize(self, _end, self._process, folder)
+        try:
+            fault = self._exchange((self._target, Path(folder.name)))
+        except Lost:
+            fault = "the runtime crashed"
+        if fault:
+            self._stop()
+            raise EqsatError(f"cannot measure on target {self._target.name!r}: {fault}")
+
+    def _exchange(self, message: object) -> Any:
+        assert self._process and self._process.stdin and self._process.stdout
+        try:
+            pickle.dump(message, self._process.stdin)
+            self._process.stdin.flush()
+            return pickle.load(self._process.stdout)
+        except BaseException as error:
+            self._stop()  # After Ctrl-C too: the late answer would be taken for the next question's.
+            if isinstance(error, EOFError | OSError | pickle.UnpicklingError):
+                raise Lost from None
+            raise
+
+
+def _end(process: subprocess.Popen[bytes], folder: tempfile.TemporaryDirectory[str]) -> None:
+    process.kill()
+    with suppress(OSError):
+        process.communicate()
+    folder.cleanup()
+
+
+def serve() -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Drivers print.
+
+    def reply(answer: object) -> None:
+        faulthandler.cancel_dump_traceback_later()
+        pickle.dump(answer, answers)
+        answers.flush()
+
+    def receive() -> Any:
+        message = pickle.load(sys.stdin.buffer)  # Raises, and so ends this process, once the parent is gone.
+        faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
+        return message
+
+    try:
+        profiler = Profiler(*receive())
+    except Exception as error:
+        reply(" ".join(str(error).split()) or type(error).__name__)
+        return
+    reply(None)
+    while True:
+        question, signature = receive()
+        try:
+            answer = getattr(profiler, question)(signature)
+        except Exception:
+            # A full disk or a lost device says nothing about the signature.
+            answer = None if profiler.works() else EqsatError("the target stopped working: is the disk full?")
+        reply(answer)
