@@ -1,0 +1,1 @@
+"""Runs optimizers side by side. Every contender's process imports this package, so it imports nothing itself."""
