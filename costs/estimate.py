@@ -13,7 +13,7 @@ from eqsat_opt.costs.notation import key, parse
 from eqsat_opt.costs.portable import formula
 from eqsat_opt.costs.signature import Price, Signature
 from eqsat_opt.costs.table import CostTable
-from eqsat_opt.costs.work import VIEWS
+from eqsat_opt.costs.work import PRODUCTS, VIEWS
 
 _NEAR_DOUBT = 0.06
 """The relative error of an estimate from a neighbour that is all but the same. It grows with the distance."""
@@ -22,11 +22,18 @@ _BLIND_DOUBT = 1.0
 
 def family(signature: Signature) -> Hashable:
     """Signatures are estimated only from others of their family."""
+    if signature.op_types[0] in PRODUCTS:  # What is fused in after a product hardly changes it.
+        return None, signature.op_types[:1]
     return signature.crossing, signature.op_types
 
 
 def way(price: Price) -> Hashable:
     return bool(price.native_inputs), price.native_output, price.follows
+
+
+def kernel_kind(price: Price) -> Hashable:
+    """Times are comparable only within one."""
+    return "native" if price.native_output else "leaves" if price.native_inputs else "plain"
 
 
 def slowness(signature: Signature, price: Price) -> float:
@@ -47,10 +54,10 @@ class Family:
         self.entries = list(entries.items())
         self.neighbours = Neighbours(list(entries), [tuple(map(way, prices)) for prices in entries.values()])
         self.slowness: dict[Hashable, Floats] = defaultdict(lambda: np.full(len(entries), np.nan))
-        """For each way, NaN where a signature doesn't run in it."""
+        """For each kind of kernel, NaN where a signature has none."""
         for row, (signature, prices) in enumerate(self.entries):
             for price in prices:
-                self.slowness[way(price)][row] = slowness(signature, price)
+                self.slowness[kernel_kind(price)][row] = slowness(signature, price)
 
     def estimate(self, signature: Signature, weights: Floats) -> list[Price]:
         differences = self.neighbours.differences(signature)
@@ -58,8 +65,8 @@ class Family:
         distances = differences @ weights
         estimates = []
         for price in prices:
-            known = ~np.isnan(self.slowness[way(price)])
-            mean, deviation = blend(distances[known], self.slowness[way(price)][known])
+            known = ~np.isnan(self.slowness[kernel_kind(price)])
+            mean, deviation = blend(distances[known], self.slowness[kernel_kind(price)][known])
             micros = baseline(signature) * exp(mean)
             doubt = min(_BLIND_DOUBT, hypot(deviation, _NEAR_DOUBT * sqrt(1 + 2 * distances[known].min())))
             everything = price.native_inputs == model.images
@@ -94,7 +101,7 @@ class TableCosts:
         kind = family(signature)
         if _typed(signature) in self._rejected:
             return ()
-        if kind not in self._measured:
+        if kind not in self._measured or (len(signature.steps) > 1 and signature.op_types not in self._groups):
             return self._unseen(signature)
         if kind not in self._families:
             self._families[kind] = Family(self._measured[kind])
@@ -128,7 +135,7 @@ class TableCosts:
         if text in self.table.fusions:
             return self.table.fusions[text]
         chain = parse(text)
-        kind = family(chain)
+        kind = chain.op_types
         if kind not in self._chains:
             return False
         chains, verdicts = self._chains[kind]
@@ -142,11 +149,15 @@ class TableCosts:
         return measured_families(self.table)
 
     @functools.cached_property
+    def _groups(self) -> set[tuple[str, ...]]:
+        return {signature.op_types for signature, _ in self._all()}
+
+    @functools.cached_property
     def _chains(self) -> dict[Hashable, tuple[list[Signature], list[bool]]]:
         families: dict[Hashable, tuple[list[Signature], list[bool]]] = {}
         for text, verdict in sorted(self.table.fusions.items()):
             chain = parse(text)
-            chains, verdicts = families.setdefault(family(chain), ([], []))
+            chains, verdicts = families.setdefault(chain.op_types, ([], []))
             chains.append(chain)
             verdicts.append(verdict)
         return families
@@ -185,4 +196,4 @@ def measured_families(table: CostTable) -> dict[Hashable, dict[Signature, Sequen
 
 
 def _typed(signature: Signature) -> Hashable:
-    return family(signature), frozenset(tensor.dtype for tensor in signature.tensors)
+    return signature.crossing, signature.op_types, frozenset(tensor.dtype for tensor in signature.tensors)

@@ -1,12 +1,12 @@
 """What makes two signatures of the same ops alike."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from itertools import groupby, takewhile
 from math import log2, prod
 from typing import NamedTuple
 
 from eqsat_opt.costs.signature import Operand, Signature, Step
-from eqsat_opt.costs.work import nbytes, work
+from eqsat_opt.costs.work import PRODUCTS, nbytes, work
 
 _BLOCKS = (4, 8, 16)
 """Vector widths. Kernels tend to have one path for sizes that fill them and another for the rest."""
@@ -30,13 +30,16 @@ class Sizes(NamedTuple):
 class Traits(NamedTuple):
     """Compared for equality."""
 
+    ops: Hashable
+    images: Hashable
     dtypes: Hashable
     ranks: Hashable
     constants: Hashable
     wiring: Hashable
     broadcast: Hashable
     grouping: Hashable
-    modes: Hashable
+    mode: Hashable
+    options: Hashable
     axes: Hashable
     geometry: Hashable
     values: Hashable
@@ -56,7 +59,6 @@ def describe(signature: Signature) -> tuple[Sizes, Traits]:
     attributes = dict(step.attributes)
     is_conv = "Conv" in step.op_type
     weight = max(inputs[1:], key=lambda operand: len(operand.shape)).shape if is_conv else ()
-    order = _merged_order(step, data)
 
     sizes = Sizes(
         moved=moved,
@@ -79,16 +81,18 @@ def describe(signature: Signature) -> tuple[Sizes, Traits]:
     if grouped and isinstance(groups, int):
         channels = {_dim(data, 1) // groups, _dim(result, 1) // groups}
     by_4, by_8, by_16 = (all(count % block == 0 for count in channels) for block in _BLOCKS)
-    rank = max(1, len(data.shape))
     traits = Traits(
+        ops=signature.op_types,
+        images=min(2, len(signature.images)),
         dtypes=(data.dtype, tensors[-1].dtype),
         ranks=(len(data.shape), len(result.shape)),
         constants=tuple(operand.constant for operand in signature.operands[:2]),
         wiring=tuple(tuple(_source(signature, index) for index in each.inputs) for each in signature.steps[1:]),
         broadcast=_broadcast(signature, variables[1:] if is_conv else variables, is_conv),
         grouping=(groups != 1, grouped, groups != 1 and _dim(data, 1) == _dim(result, 1)),
-        modes=tuple((name, value) for name, value in given if isinstance(value, str) or name.startswith("trans")),
-        axes=(order, tuple(v % rank == rank - 1 or v for name, v in given if name == "axis" and isinstance(v, int))),
+        mode=tuple(value for name, value in given if name == "mode"),
+        options=tuple((name, value) for name, value in given if isinstance(value, str) or name.startswith("trans")),
+        axes=tuple(_axes(signature, each) for each in signature.steps if each is step or each.op_type == "Transpose"),
         geometry=tuple(
             (name, value) for name, value in given if name in ("strides", "dilations") and value not in ((1,), (1, 1))
         ),
@@ -122,16 +126,30 @@ def _broadcast(signature: Signature, operands: list[Operand], is_conv: bool) -> 
     for operand in operands:
         shape = (1,) * (len(result) - len(operand.shape)) + operand.shape
         stretched = [dim == 1 for dim, full in zip(shape, result, strict=False) if full != 1]
-        patterns.add((operand.constant, tuple(flag for flag, _ in groupby(stretched))))
+        patterns.add((operand.constant, _pattern(stretched)))
     return frozenset(patterns)
 
 
-def _merged_order(step: Step, data: Operand) -> tuple[int, ...]:
-    """A Transpose's perm without axes of size 1, and with axes that stay together as one."""
-    perm = dict(step.attributes).get("perm")
-    if not isinstance(perm, tuple):
+def _axes(signature: Signature, step: Step) -> Hashable:
+    """Where in memory a step works: on the innermost axis, say. Axes of size 1 make no difference."""
+    if step.op_type in PRODUCTS or not step.reads:
         return ()
-    moving = [int(axis) for axis in perm if data.shape[int(axis)] != 1]
+    before, after = signature.tensors[step.reads[0]].shape, step.outputs[0].shape
+    attributes = dict(step.attributes)
+    if isinstance(perm := attributes.get("perm"), tuple):
+        return _merged_order([int(axis) for axis in perm if before[int(axis)] != 1])
+    if before == after or len(before) != len(after):
+        axis = attributes.get("axis", -1)
+        return isinstance(axis, int) and prod(before[axis:][1:]) == 1
+    return _pattern(old != new for old, new in zip(before, after, strict=True) if max(old, new) > 1)
+
+
+def _pattern(flags: Iterable[bool]) -> tuple[bool, ...]:
+    return tuple(flag for flag, _ in groupby(flags))
+
+
+def _merged_order(moving: list[int]) -> tuple[int, ...]:
+    """A perm in which axes that stay together are one."""
     places = [sorted(moving).index(axis) for axis in moving]
     heads = [place for i, place in enumerate(places) if i == 0 or place != places[i - 1] + 1]
     return tuple(sorted(heads).index(head) for head in heads)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
-from eqsat_opt.costs.estimate import Family, measured_families, way
+from eqsat_opt.costs.estimate import Family, kernel_kind, measured_families
 from eqsat_opt.costs.neighbours import WEIGHTS, Floats, blend, weight_vector
 from eqsat_opt.costs.notation import key
 from eqsat_opt.costs.table import CostTable
@@ -53,7 +53,7 @@ class _Cases(NamedTuple):
     absent: NDArray[np.bool_]
 
     def only(self, rows: NDArray[np.bool_] | slice) -> "_Cases":
-        return _Cases(*(np.asarray(column)[rows] for column in self))
+        return _Cases._make(column[rows] for column in self)
 
     def without(self, fold: int) -> "_Cases":
         rest = self._replace(absent=self.absent | (self.their_fold == fold))
@@ -92,7 +92,7 @@ def _cases(tables: Sequence[CostTable]) -> _Cases:
         for row, (signature, prices) in enumerate(family.entries):
             differences = family.neighbours.differences(signature)
             for price in prices:
-                slowness = family.slowness[way(price)]
+                slowness = family.slowness[kernel_kind(price)]
                 usable = np.flatnonzero((their_folds != their_folds[row]) & ~np.isnan(slowness))
                 if their_folds[row] == _SHARED or not usable.size or not price.micros:
                     continue
@@ -117,9 +117,10 @@ def _tune(cases: _Cases) -> Floats:
 
     def loss(logs: Floats) -> float:
         error = shares @ np.hypot(cases.log_errors(np.exp(logs)), 0.02)
-        return float(100 * error + 20 * np.sum((logs - start) ** 2) / len(shares))
+        return float(100 * error + 50 * np.sum((logs - start) ** 2) / len(shares))
 
-    return np.exp(minimize(loss, start, method="L-BFGS-B", options={"maxiter": 15, "eps": 0.05}).x)
+    bounds = [(each - 3, each + 3) for each in start]
+    return np.exp(minimize(loss, start, method="L-BFGS-B", bounds=bounds, options={"maxiter": 15, "eps": 0.05}).x)
 
 
 def _held_out(result: Floats) -> HeldOut:

@@ -11,7 +11,7 @@ from eqsat_opt.costs.compose import INT64, floats, ints, op, scalar, tensor, the
 from eqsat_opt.costs.signature import FusingCostModel, Operand, Signature
 from eqsat_opt.costs.work import work
 
-_MOST_FLOPS = 1.5e9
+_MOST_FLOPS = 2e9
 _CHANNELS = (3, 8, 16, 24, 32, 40, 48, 58, 64, 96, 116, 128, 144, 192, 256, 384, 512, 768, 1024, 2048)
 _SIDES = (1, 7, 14, 16, 28, 32, 56, 64, 112, 128, 224)
 _TOKENS = (1, 16, 49, 128, 197, 784, 1500, 3136, 16384)
@@ -31,7 +31,7 @@ def measure_general(costs: FusingCostModel) -> None:
 def general_signatures() -> list[Signature]:
     """Single ops, crossings, and chains that a runtime may fuse. The same on every call."""
     random = Random(0)
-    images = [tensor(1, c, side, side) for c, side in product(_CHANNELS, _SIDES) if c * side**2 <= 2**21]
+    images = [tensor(1, c, side, side) for c, side in product(_CHANNELS, _SIDES) if c * side**2 <= 2**22]
     rows = [tensor(1, length, width) for length, width in product(_TOKENS, _WIDTHS) if length * width <= 2**21]
     signals = [
         tensor(1, c, n) for c, n in product((16, 32, 64, 128, 192, 512), (64, 512, 4096, 32768)) if c * n <= 2**21
@@ -65,6 +65,8 @@ def _convolutions(x: Operand, random: Random) -> Iterator[Signature]:
         yield _conv(x, filters, (1, 1))
     if side == 1:
         return
+    if channels <= 64 and side > 100:  # A network's first and last layers.
+        yield from (_conv(x, filters, (3, 3), stride) for filters, stride in ((3, 1), (16, 1), (32, 2)))
     if channels <= 512:
         yield _conv(x, random.choice(near[:-2]), (3, 3))
         kernel, stride = random.choice(((1, 2), (2, 1), (2, 2), (3, 2), (4, 4), (5, 1), (7, 2)))
@@ -101,7 +103,9 @@ def _spatial(x: Operand) -> Iterator[Signature]:
         return
     yield op("InstanceNormalization", x, *statistics[:2])
     yield op("GlobalAveragePool", x)
-    yield op("ReduceMean", x, ints(2, 3))
+    channels_last = tensor(1, side, side, channels)
+    for name in ("ReduceMean", "ReduceSum"):
+        yield from (op(name, x, ints(2, 3)), op(name, channels_last, ints(1, 2)))
     for pool, size in product(("AveragePool", "MaxPool"), (2, 3)):
         yield op(pool, x, kernel_shape=(size, size), strides=(2, 2))
     for mode in ("constant", "reflect"):
@@ -139,8 +143,9 @@ def _audio(x: Operand, random: Random) -> Iterator[Signature]:
     _, channels, length = x.shape
     for size in random.sample((1, 3, 5, 7, 11), 3):
         for conv in (_conv(x, channels, (size,)), _conv(tensor(1, channels, 1, length), channels, (1, size))):
-            yield from (conv, then(conv, random.choice(("LeakyRelu", "Relu")), -1))
-        yield then(conv, "Add", -1, conv.tensors[-1])
+            yield conv
+            yield then(conv, random.choice(("LeakyRelu", "Relu")), -1)
+            yield then(conv, "Add", -1, conv.tensors[-1])
     yield _conv(x, channels, (3,), stride=2)
     yield _conv(x, channels, (3,), group=channels)
     stride = random.choice((2, 8))
@@ -171,7 +176,12 @@ def _attention(x: Operand) -> Iterator[Signature]:
     yield from (then(scores, name, -1, scalar(0.125)) for name in ("Div", "Mul"))
     yield then(op("Mul", x, scalar(0.125)), "MatMul", -1, keys.tensors[-1])
     yield op("Add", square, weight(1, *square.shape[1:]))
-    yield from (op("Transpose", x, perm=perm) for perm in ((0, 2, 1, 3), _TO_LAST))
+    for perm in ((0, 1, 3, 2), (0, 2, 1, 3), _TO_LAST):
+        moved = op("Transpose", x, perm=perm)
+        *batch, rows, columns = moved.tensors[-1].shape
+        yield moved
+        yield then(moved, "MatMul", -1, tensor(*batch, columns, 64))
+        yield then(moved, "MatMul", tensor(*batch, 64, rows), -1)
     yield op("Transpose", tensor(x.shape[0], x.shape[2], 3, x.shape[1], x.shape[3]), perm=(2, 0, 3, 1, 4))
 
 
@@ -191,7 +201,7 @@ def _elementwise(x: Operand) -> Iterator[Signature]:
 
 
 def _idioms(x: Operand) -> Iterator[Signature]:
-    yield then(op("Sigmoid", x), "Mul", 0, -1)
+    yield from (then(op("Sigmoid", x), "Mul", other, -1) for other in (0, x))
     error = then(then(op("Div", x, scalar(2**0.5)), "Erf", -1), "Add", -1, scalar(1.0))
     yield then(then(error, "Mul", 0, -1), "Mul", -1, scalar(0.5))
 

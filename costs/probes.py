@@ -88,10 +88,10 @@ def build(
 def _node(step: Step, opset: int, name: str, first_output: int) -> onnx.NodeProto:
     inputs = ["" if index is None else f"t{index}" for index in step.inputs]
     node = helper.make_node(step.op_type, inputs, [f"t{first_output + i}" for i in range(len(step.outputs))], name)
-    declared = onnx.defs.get_schema(step.op_type, opset).attributes
+    declared: Any = onnx.defs.get_schema(step.op_type, opset).attributes
     for attribute, value in step.attributes:
         # An empty list, or whole numbers for floats, do not show their type.
-        kind: Any = declared[attribute].type.value
+        kind = onnx.AttributeProto.AttributeType.Value(declared[attribute].type.name)
         given = float(value) if isinstance(value, int) and kind == onnx.AttributeProto.FLOAT else value
         node.attribute.append(helper.make_attribute(attribute, given, attr_type=kind))
     return node
@@ -124,5 +124,6 @@ def _pool(element_type: int, signed: bool) -> NDArray[Any]:
     if dtype.kind == "b":
         return random.random(size) < 0.5
     if dtype.kind in "iu":
-        return random.integers(1, 100 if signed else 2, size).astype(dtype)
+        quantized = signed and dtype.itemsize == 1  # Wider integers may be indices.
+        return random.integers(1, 100 if quantized else 2, size).astype(dtype)
     return (random.uniform(0.25, 1, size) * (random.choice([-1, 1], size) if signed else 1)).astype(dtype)

@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
+from eqsat_opt.costs.features import describe
 from eqsat_opt.costs.identity import Identity
 from eqsat_opt.costs.notation import key, parse
 from eqsat_opt.costs.signature import Price
-from eqsat_opt.costs.work import work
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.model.files import write_atomically
 
@@ -21,9 +21,8 @@ FORMAT = 1
 def _canonical(text: str) -> str:
     signature = parse(text)
     try:
-        for step in signature.steps:
-            work(signature, step)
-    except LookupError:
+        describe(signature)
+    except (LookupError, TypeError, ValueError, ArithmeticError):
         raise ValueError("its operands do not fit its ops") from None
     return key(signature)
 

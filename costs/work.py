@@ -11,6 +11,7 @@ VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 """Ops whose output shares its input's memory."""
 PERMUTES = frozenset({"DepthToSpace", "SpaceToDepth", "Transpose"})
 GATHERS = frozenset({"Gather", "GatherElements", "GatherND"})
+PRODUCTS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 _COPIES = PERMUTES | {"Concat", "Expand", "Pad", "Split", "Tile"}
 
 
@@ -45,7 +46,7 @@ def work(signature: Signature, step: Step) -> Work:
         return Work(written + sum(nbytes(operand) for operand in inputs if operand.values is None), 0)
     if (products := _products(step, inputs)) is not None:
         # A bias is left out, so that one product costs the same as a Conv, a Gemm and a MatMul.
-        read = inputs[:2] if step.op_type in ("Conv", "ConvTranspose", "Gemm") else inputs
+        read = inputs[:2] if step.op_type in PRODUCTS else inputs
         return Work(written + sum(map(nbytes, read)), 2 * products)
     window = dict(step.attributes).get("kernel_shape")
     if isinstance(window, tuple):
@@ -70,7 +71,7 @@ def _products(step: Step, inputs: list[Operand]) -> int | None:
         case "MatMul" | "MatMulInteger" | "QLinearMatMul":
             return outputs * shapes[0][-1]
         case "Gemm":
-            return outputs * shapes[0][0 if attributes.get("transA") else 1]
+            return outputs * shapes[0][0 if attributes.get("transA") else -1]
         case "Attention":
             return (prod(shapes[0]) + outputs) * shapes[1][-2]
         case "GRU" | "LSTM" | "RNN":

@@ -1,0 +1,28 @@
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from eqsat_opt.costs.compose import op, tensor, weight
+from eqsat_opt.costs.identity import Identity
+from eqsat_opt.costs.notation import key
+from eqsat_opt.costs.signature import Price, Signature
+from eqsat_opt.costs.table import CostTable
+
+FORMAT_1 = Path(__file__).with_name("format-1.json")
+IMAGE = tensor(1, 32, 8, 8)
+TO_LAST = op("Transpose", IMAGE, perm=(0, 2, 3, 1))
+TO_FIRST = op("Transpose", tensor(1, 8, 8, 32), perm=(0, 3, 1, 2))
+
+
+def conv(channels: int = 32, side: int = 8, kernel: int = 3) -> Signature:
+    filters = weight(channels, channels, kernel, kernel)
+    return op("Conv", tensor(1, channels, side, side), filters, weight(channels), pads=(kernel // 2,) * 4)
+
+
+def table_of(
+    prices: Mapping[Signature, Sequence[Price]], fusions: Mapping[Signature, bool] | None = None, threads: int = 1
+) -> CostTable:
+    return CostTable(
+        target=Identity("[bold]a processor", "onnxruntime 1.0", "CPUExecutionProvider", threads),
+        prices={key(signature): tuple(ways) for signature, ways in prices.items()},
+        fusions={key(chain): verdict for chain, verdict in (fusions or {}).items()},
+    )

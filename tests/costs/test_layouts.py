@@ -1,0 +1,139 @@
+"""What the profiler learns about real providers."""
+
+import os
+
+import onnx
+import pytest
+
+from eqsat_opt.costs import probes
+from eqsat_opt.costs.clocks import DeviceClock
+from eqsat_opt.costs.compose import floats, ints, op, tensor, then, weight
+from eqsat_opt.costs.profiler import Profiler
+from eqsat_opt.costs.sessions import Sessions
+from eqsat_opt.costs.targets import Target
+from eqsat_opt.costs.timing import Run, Timing, summarize, undisturbed
+from tests.costs.samples import IMAGE, TO_FIRST, TO_LAST, conv
+
+ENTER, LEAVE = (op("Identity", IMAGE)._replace(crossing=side) for side in ("enter", "leave"))
+PLAIN, NATIVE, FOLLOWS = ((), False, False), ((0,), True, False), ((0,), True, True)
+
+
+def ways(profiler, signature):
+    return [(price.native_inputs, price.native_output, price.follows) for price in profiler.prices(signature)]
+
+
+@pytest.fixture(scope="module")
+def cpu(tmp_path_factory):
+    return Profiler(Target(), tmp_path_factory.mktemp("cpu"))
+
+
+@pytest.fixture(scope="module")
+def blocked(cpu, tmp_path_factory):
+    if len(Sessions(Target(), tmp_path_factory.mktemp("blocked")).built(probes.build(conv())).node) == 1:
+        pytest.skip("ONNX Runtime has no blocked layout on this processor")
+    return cpu
+
+
+@pytest.fixture(scope="module")
+def webgpu_target():
+    try:
+        target = Target.parse("webgpu")
+        target.session(probes.build(conv()).model)
+    except Exception as error:
+        pytest.skip(f"no WebGPU here ({error}); `source .ci/webgpu-driver` installs a software driver")
+    return target
+
+
+@pytest.fixture(scope="module")
+def webgpu(webgpu_target, tmp_path_factory):
+    return Profiler(webgpu_target, tmp_path_factory.mktemp("webgpu"))
+
+
+def test_a_slow_run_moves_the_spread_but_not_the_figure():
+    assert summarize([100, 100, 900]) == (100, 800)
+
+
+def test_time_without_the_processor_does_not_count():
+    assert undisturbed([100, 300], [Run(100, 1.0), Run(300, 0.3)]).micros == 100
+    assert undisturbed([200, 400], [Run(200, 0.5), Run(400, 0.25)]).micros == 100
+
+
+@pytest.mark.parametrize(
+    ("chain", "fuses"),
+    [
+        (then(conv(), "Relu", -1), True),
+        (then(conv(), "Softmax", -1), False),
+        (then(conv(), "Reshape", -1, ints(-1)), False),
+        (then(op("Sigmoid", IMAGE), "Mul", 0, -1), True),
+        (then(op("Sigmoid", IMAGE), "Mul", IMAGE, -1), False),
+        (then(op("MatMul", tensor(1, 4, 8), weight(8, 8)), "Add", -1, weight(8)), True),
+        (then(op("Transpose", IMAGE, perm=(0, 1, 3, 2)), "MatMul", IMAGE, -1), True),
+        (then(op("Pad", IMAGE, ints(0, 0, 1, 1, 0, 0, 1, 1)), "Conv", -1, weight(8, 32, 3, 3)), True),
+    ],
+    ids=lambda value: "+".join(getattr(value, "op_types", [str(value)])),
+)
+def test_cpu_fusion(cpu, chain, fuses):
+    assert cpu.fuses(chain) == fuses
+
+
+def test_a_reshape_costs_the_same_at_any_size(cpu):
+    assert cpu.prices(op("Reshape", tensor(512, 512), ints(-1))) == cpu.prices(op("Reshape", tensor(1, 1), ints(-1)))
+
+
+@pytest.mark.parametrize(
+    ("signature", "expected"),
+    [
+        (conv(32), [NATIVE]),
+        (conv(58), [PLAIN]),
+        (conv(3), [((), True, False)]),
+        (op("Relu", IMAGE), [PLAIN, FOLLOWS]),
+        (op("Softmax", IMAGE), [PLAIN]),
+        (op("Concat", IMAGE, IMAGE, axis=1), [PLAIN, ((0, 1), True, True)]),
+        (op("Relu", IMAGE._replace(dtype=onnx.TensorProto.FLOAT16)), [PLAIN]),
+        (ENTER, [PLAIN]),
+        (LEAVE, [PLAIN]),
+        (op("Identity", tensor(1, 58, 8, 8))._replace(crossing="enter"), []),
+    ],
+)
+def test_cpu_layout(blocked, signature, expected):
+    assert ways(blocked, signature) == expected
+
+
+def test_a_residual_fuses_when_it_is_in_the_layout(blocked):
+    chain = then(then(conv(), "Add", -1, IMAGE), "Relu", -1)
+    assert blocked.fuses(chain)
+    assert ways(blocked, chain) == [((0,), False, False), ((0, 3), True, True)]
+
+
+def test_a_provider_that_hides_its_graph_is_timed_as_plain(tmp_path, monkeypatch):
+    def refuse(self):
+        raise RuntimeError("Unable to serialize model as it contains compiled nodes")
+
+    monkeypatch.setattr(Sessions, "saved", refuse)
+    profiler = Profiler(Target(), tmp_path)
+    assert (ways(profiler, conv()), ways(profiler, ENTER)) == ([PLAIN], [])
+
+
+def test_webgpu_layout(webgpu):
+    assert ways(webgpu, conv(3)) == [NATIVE]
+    assert ways(webgpu, op("Elu", IMAGE)) == [PLAIN, FOLLOWS]
+    assert ways(webgpu, op("Resize", IMAGE, None, floats(1.0, 1.0, 2.0, 2.0))) == [PLAIN]
+    assert ways(webgpu, ENTER) == ways(webgpu, LEAVE) == ways(webgpu, TO_LAST) == [PLAIN]
+    assert webgpu.fuses(then(conv(), "Relu", -1))
+
+
+def test_webgpu_absorbs_transposes_to_and_from_channels_last(webgpu):
+    absorbed = TO_FIRST._replace(crossing="enter"), TO_LAST._replace(crossing="leave")
+    assert [price.micros for each in absorbed for price in webgpu.prices(each)] == [0, 0]
+
+
+def test_webgpu_charges_for_an_op_that_it_hands_back(webgpu, monkeypatch):
+    monkeypatch.setattr(DeviceClock, "_round_trip", lambda *_: Timing(1e9, 0))
+    kept, handed_back = op("Relu", tensor(4, 4)), op("Det", tensor(4, 4))
+    assert [webgpu.prices(each)[0].micros >= 1e9 for each in (kept, handed_back)] == [False, True]
+
+
+def test_a_software_adapter_is_named_as_one(webgpu_target):
+    if "lvp" not in os.environ.get("VK_DRIVER_FILES", ""):
+        pytest.skip("the adapter may be a real GPU")
+    assert "software adapter" in webgpu_target.identity().hardware

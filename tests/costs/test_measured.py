@@ -1,0 +1,160 @@
+import os
+import subprocess
+import sys
+
+import onnxruntime as ort
+import pytest
+from onnx import TensorProto
+
+from eqsat_opt.costs import probes
+from eqsat_opt.costs.compose import INT64, ints, op, tensor, then, weight
+from eqsat_opt.costs.estimate import TableCosts
+from eqsat_opt.costs.general import general_signatures
+from eqsat_opt.costs.measured import MeasuredCosts
+from eqsat_opt.costs.signature import Price
+from eqsat_opt.costs.table import CostTable
+from eqsat_opt.costs.targets import Target
+from eqsat_opt.costs.work import total_bytes
+from eqsat_opt.costs.worker import Worker
+from eqsat_opt.errors import EqsatError
+from tests.costs.samples import IMAGE, TO_LAST, conv, table_of
+
+RELU, TANH = op("Relu", tensor(8)), op("Tanh", tensor(8))
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """Puts a stand-in for the runtime, and lists the signatures that reach it."""
+    signatures = []
+
+    def ask(_, question, signature):
+        signatures.append(signature)
+        return question == "fuses" or (Price(10.0 if len(signature.steps) == 1 else 9.5),)
+
+    monkeypatch.setattr(Worker, "ask", ask)
+    return signatures
+
+
+def test_target_names():
+    assert Target.parse("CPUExecutionProvider", 2, {"b": "1", "a": "2"}) == Target("cpu", 2, (("a", "2"), ("b", "1")))
+    with pytest.raises(EqsatError, match=r"unknown target.*cpu"):
+        Target.parse("abacus")
+    with pytest.raises(EqsatError, match="at least 1"):
+        Target.parse("cpu", 0)
+
+
+def test_an_absent_target_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(ort, "get_available_providers", lambda: ["CPUExecutionProvider"])
+    with pytest.raises(EqsatError, match="install onnxruntime-gpu"):
+        Target("cuda").session(probes.build(RELU).model)
+
+
+@pytest.mark.skipif("CUDAExecutionProvider" in ort.get_available_providers(), reason="the provider would start")
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_provider_that_fails_to_start_is_not_replaced_by_the_cpu(monkeypatch):
+    monkeypatch.setattr(ort, "get_available_providers", lambda: ["CUDAExecutionProvider", "CPUExecutionProvider"])
+    with pytest.raises(EqsatError, match="did not start"):
+        Target("cuda").session(probes.build(RELU).model)
+
+
+def test_a_saved_table_answers_as_the_target_did(tmp_path):
+    rejected = op("Relu", tensor(4))._replace(operands=(tensor(4, dtype=TensorProto.BOOL),))
+    huge = op("Relu", tensor(2**20, 2**20))
+    chains = [then(conv(), "Relu", -1), then(RELU, "Tanh", -1)]
+    signatures = [conv(), rejected, huge, RELU, TO_LAST._replace(crossing="leave"), chains[0]]
+    steps = []
+    costs = MeasuredCosts(Target(), progress=lambda *step: steps.append(step))
+    prices = costs.prices(signatures)
+    assert steps == [(done, 6) for done in range(1, 7)]
+    assert prices[rejected] == ()
+    assert [prices[each][0].estimated for each in (RELU, huge)] == [False, True]
+    assert costs.fused(chains) == chains[:1]
+
+    costs.table.save(tmp_path / "cpu.json")
+    saved = TableCosts(CostTable.load(tmp_path / "cpu.json"))
+    assert (saved.prices(signatures), saved.fused(chains)) == (prices, chains[:1])
+
+
+def test_every_kind_of_general_signature_runs():
+    smallest = {each.op_types: each for each in sorted(general_signatures(), key=total_bytes, reverse=True)}
+    signatures = [each._replace(crossing=None) for each in smallest.values()]
+    run_time_shape = op("Reshape", IMAGE, ints(32, -1)._replace(constant=False))
+    lookup = op("GatherND", tensor(3, 50), tensor(40, 2, dtype=INT64))
+    signatures += [run_time_shape, lookup, op("Relu", tensor(1, 0, 4, 4)), op("Add", weight(), tensor())]
+    assert [each for each, prices in MeasuredCosts(Target()).prices(signatures).items() if not prices] == []
+
+
+class Fatal(str):
+    """Ends the process that receives it."""
+
+    def __reduce__(self):
+        return os._exit, (1,)
+
+
+def test_a_crash_loses_one_probe_until_the_next_run():
+    crashing = TANH._replace(steps=(TANH.steps[0]._replace(op_type=Fatal("Tanh")),))
+    prices = MeasuredCosts(Target()).prices([crashing, RELU])
+    assert not prices[crashing]
+    assert prices[RELU]
+    assert MeasuredCosts(Target()).prices([TANH])[TANH]
+
+
+def test_two_scripts_without_a_main_guard_share_the_cache(tmp_path, asked):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "from eqsat_opt.costs.compose import op, tensor\n"
+        "from eqsat_opt.costs.measured import MeasuredCosts\n"
+        "from eqsat_opt.costs.targets import Target\n"
+        "print(sum(map(len, MeasuredCosts(Target()).prices([op('Relu', tensor(n)) for n in range(30)]).values())))"
+    )
+    runs = [subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE, stderr=subprocess.STDOUT) for _ in "ab"]
+    assert [run.communicate()[0].strip() for run in runs] == [b"30", b"30"]
+    MeasuredCosts(Target()).prices([op("Relu", tensor(n)) for n in range(30)])
+    assert asked == []
+
+
+def test_an_interrupted_profile_resumes(asked):
+    def interrupt(done, total):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        MeasuredCosts(Target(), progress=interrupt).prices([RELU, TANH])
+    MeasuredCosts(Target()).prices([RELU, TANH])
+    assert asked == [RELU, TANH]
+
+
+def test_each_target_has_its_own_cache(asked):
+    for threads in (1, 2, 1):
+        MeasuredCosts(Target(threads=threads)).prices([RELU])
+    assert asked == [RELU, RELU]
+
+
+@pytest.mark.parametrize("damage", [lambda data: b"junk" * 999, lambda data: data[:5000]])
+def test_a_damaged_cache_is_rebuilt(cache_folder, asked, damage):
+    MeasuredCosts(Target()).prices([RELU])
+    (file,) = cache_folder.iterdir()
+    file.write_bytes(damage(file.read_bytes()))
+    for _ in range(2):
+        assert MeasuredCosts(Target()).prices([RELU])[RELU]
+    assert asked == [RELU, RELU]
+
+
+def test_measuring_works_where_no_cache_can_be_written(cache_folder, asked):
+    cache_folder.write_text("a file is in the way")
+    assert MeasuredCosts(Target()).prices([RELU])[RELU]
+
+
+def test_one_probe_answers_for_chains_of_one_structure(asked):
+    chains = [then(conv(channels, side), "Relu", -1) for channels, side in ((512, 7), (64, 8), (128, 56))]
+    assert set(MeasuredCosts(Target()).fused(chains)) == set(chains)
+    assert asked == [chains[1]]
+
+
+def test_luck_does_not_make_a_chain_cheaper_than_its_first_step(asked):
+    chain = then(conv(), "Relu", -1)
+    assert MeasuredCosts(Target()).prices([chain])[chain] == (Price(10.0),)
+
+
+def test_a_table_for_another_target_is_not_extended():
+    with pytest.raises(EqsatError, match="the table is for"):
+        MeasuredCosts(Target(), table_of({}))
