@@ -1,0 +1,152 @@
+"""A graph as terms. Each node is also kept as it came, so that the input is always among the choices."""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from eqsat_opt.egraph import build
+from eqsat_opt.egraph.decode import decode, plain_attributes
+from eqsat_opt.egraph.idioms import Idiom, find_idioms
+from eqsat_opt.egraph.saturate import EGraph, Source
+from eqsat_opt.egraph.terms import ABSENT, Term
+from eqsat_opt.model.graphs import captured_values, constant_of, subgraphs
+from eqsat_opt.model.shapes import contents_of, shape_of
+
+VIEW_OPS = ("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Transpose", "DepthToSpace", "SpaceToDepth")
+_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
+
+
+class Original(NamedTuple):
+    """A value of the model, and how the model computes it."""
+
+    term: Term
+    spelling: Term
+    """ONNX ops, each with the attributes `node` and `output`, over terms of the e-graph."""
+    site: int
+
+
+@dataclass
+class Encoded:
+    model: ir.Model
+    terms: dict[ir.Value, Term] = field(default_factory=dict)
+    originals: list[Original] = field(default_factory=list)
+    welded: dict[int, list[Term]] = field(default_factory=dict)
+    """For a site in a quantized unit, the operands that it must read straight from their producers."""
+
+    @property
+    def opset(self) -> int:
+        return self.model.opset_imports.get("", 1)
+
+
+def operands_of(node: ir.Node) -> list[ir.Value | None]:
+    """A node's inputs, and then what its bodies capture."""
+    return [*node.inputs, *(value for body in subgraphs(node) for value in captured_values(body))]
+
+
+def _typed(kind: str, value: ir.Value, args: tuple[Term, ...] = (), /, **attrs: object) -> Term:
+    shape = shape_of(value)
+    if shape is None or value.dtype is None or not isinstance(value.type, ir.TensorType):
+        return Term(kind, args, ir.DataType.UNDEFINED, (), attrs)
+    return Term(kind, args, value.dtype, shape, attrs)
+
+
+def _is_quantizer(node: ir.Node | None, *op_types: str) -> bool:
+    return node is not None and node.op_type in (op_types or _QUANTIZERS)
+
+
+def _ends_quantized(node: ir.Node) -> bool:
+    """Whether a QuantizeLinear reads the node's result, perhaps after an activation."""
+    users = [user for output in node.outputs for user in output.consumers()]
+    users += [after for user in users if user.op_type in ("Relu", "Clip") for after in user.outputs[0].consumers()]
+    return any(_is_quantizer(user, "QuantizeLinear") for user in users)
+
+
+def _welded_operands(node: ir.Node) -> list[ir.Value]:
+    """The operands across which a change of layout would break up a DequantizeLinear-op-QuantizeLinear unit."""
+    if node.op_type in VIEW_OPS:
+        return []
+    produced = [(value, p) for value in node.inputs if value and (p := value.producer()) and p.op_type not in VIEW_OPS]
+    if _is_quantizer(node) or (node.op_type in ("Relu", "Clip") and _ends_quantized(node)):
+        return [value for value, _ in produced]
+    dequantized = [value for value, producer in produced if _is_quantizer(producer, "DequantizeLinear")]
+    return (
+        dequantized
+        if dequantized and (node.op_type.startswith(("Conv", "MatMul", "Gemm")) or _ends_quantized(node))
+        else []
+    )
+
+
+class _Encoder:
+    def __init__(self, model: ir.Model, egraph: EGraph, frozen: Container[int]) -> None:
+        self.result, self.egraph, self.frozen = Encoded(model), egraph, frozen
+
+    def term(self, value: ir.Value | None) -> Term:
+        if value is None:
+            return ABSENT
+        if value not in self.result.terms:
+            tensor = constant_of(value)
+            leaf = _typed("Opaque", value, value=value) if tensor is None else build.initializer(value, tensor)
+            self.result.terms[value] = self.egraph.add(leaf, Source(-1))
+        return self.result.terms[value]
+
+    def spellings(self, node: ir.Node, inner: dict[ir.Value, Term]) -> list[Term]:
+        args = tuple(inner[v] if v is not None and v in inner else self.term(v) for v in operands_of(node))
+        return [_typed(node.op_type, value, args, node=node, output=i) for i, value in enumerate(node.outputs)]
+
+    def define(self, value: ir.Value, meaning: Term | None, spelling: Term, source: Source) -> None:
+        # What is computed from constants but was too large to fold stays a node.
+        if meaning is not None and not meaning.is_constant and meaning.shape == spelling.shape:
+            held = self.egraph.add(meaning, source)
+            if value in self.result.terms:
+                self.egraph.union(self.result.terms[value], held)
+            self.result.terms.setdefault(value, held)
+        self.result.originals.append(Original(self.term(value), spelling, source.site))
+
+    def add_node(self, node: ir.Node, site: int) -> None:
+        spellings = self.spellings(node, {})
+        welded = _welded_operands(node)
+        if welded:
+            self.result.welded[site] = [self.term(value) for value in welded]
+        source = Source(site, quantized=bool(welded) or _is_quantizer(node))
+        used = [spelling for spelling, value in zip(spellings, node.outputs, strict=True) if value.name]
+        meanings: Sequence[Term] = ()
+        # In a quantized unit, an op that has other spellings keeps its own.
+        keeps_spelling = source.quantized and node.op_type.startswith(("Gemm", "Global"))
+        if site not in self.frozen and used and node.inputs and not keeps_spelling:
+            meanings = decode(node, used[0].args, used, self.result.opset)
+            if node.op_type == "Shape" and not node.domain and (dims := contents_of(node.outputs[0])):
+                meanings = [Term("Dims", (), ir.DataType.INT64, (len(dims),), {"dims": dims})]
+        for i, spelling in enumerate(used):
+            self.define(node.outputs[spelling["output"]], meanings[i] if meanings else None, spelling, source)
+
+    def add_idiom(self, idiom: Idiom, site: int) -> None:
+        x = self.term(idiom.source)
+        as_written: dict[ir.Value, Term] = {}
+        body = {idiom.source: Term("Opaque", (), x.dtype, x.shape)}
+        for node in idiom.nodes:
+            value = node.outputs[0]
+            as_written[value] = self.spellings(node, as_written)[0]
+            args = tuple(body[v] if v is not None and v in body else self.term(v) for v in node.inputs)
+            body[value] = _typed(node.op_type, value, args, **(plain_attributes(node) or {}))
+        meaning = Term("Idiom", (x,), x.dtype, x.shape, {"body": body[value], "elementwise": idiom.elementwise})
+        self.define(value, None if site in self.frozen else meaning, as_written[value], Source(site))
+
+
+def encode(model: ir.Model, egraph: EGraph, frozen: Container[int] = ()) -> Encoded:
+    """The nodes at the `frozen` indices are opaque, so they stay as they are."""
+    encoder = _Encoder(model, egraph, frozen)
+    idioms = find_idioms(model.graph) if encoder.result.opset >= 7 else {}
+    whole = [
+        idioms[n] for site, n in enumerate(model.graph) if n in idioms and (idioms[n].elementwise or site in frozen)
+    ]
+    hidden = {node for idiom in whole for node in idiom.nodes}
+    for site, node in enumerate(model.graph):
+        if node not in hidden:
+            encoder.add_node(node, site)
+        if node in idioms:
+            encoder.add_idiom(idioms[node], site)
+    for value in (*model.graph.inputs, *model.graph.outputs):
+        encoder.term(value)
+    return encoder.result

@@ -1,0 +1,45 @@
+"""egglog's engine, behind a door that takes and gives rows of integers."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import egglog
+
+Relation = Callable[..., Any]
+
+
+class Engine:
+    def __init__(self) -> None:
+        self._egraph = egglog.EGraph()
+        self._folder = TemporaryDirectory(prefix="eqsat-opt-")
+        self._file = Path(self._folder.name) / "rows"
+        self._pending: dict[int, tuple[Relation, list[str]]] = {}
+
+    def close(self) -> None:
+        self._folder.cleanup()
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._pending)
+
+    def tell(self, relation: Relation, *row: int) -> None:
+        self._pending.setdefault(id(relation), (relation, []))[1].append("\t".join(map(str, row)))
+
+    def run(self, schedule: egglog.Schedule) -> None:
+        """Loads the rows told so far, and runs the schedule."""
+        for relation, rows in self._pending.values():
+            self._file.write_text("\n".join(rows))
+            self._egraph.input(relation, str(self._file))
+        self._pending.clear()
+        self._egraph.run(schedule)
+
+    def rows(self, relation: Relation) -> list[tuple[int, ...]]:
+        # The public ways to read a table build an expression for each row, or copy every table.
+        name = self._egraph._callable_to_egg(relation)[1]
+        bindings = self._egraph._egraph
+        path = json.dumps(self._file.as_posix(), ensure_ascii=False)
+        bindings.run_program(*bindings.parse_program(f"(print-function {name} :file {path} :mode csv)"))
+        return sorted(tuple(map(int, line.split(",")[1:-1])) for line in self._file.read_text().splitlines())

@@ -1,0 +1,118 @@
+"""How each op treats the axes of its operands. Every commuting rule follows from this one description.
+
+To add an op, add a row.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from eqsat_opt.egraph.terms import Term
+
+
+class Role(Enum):
+    FREE = auto()
+    """Each index is treated alike and apart from the others. The axis may be moved, split and merged."""
+    REDUCED = auto()
+    """All indices are pooled, in no order. The axis may be moved, split, and merged with its like."""
+    WHOLE = auto()
+    """The op works along the axis, which may only be moved."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """The op works along the axes named by its attribute `axis` or `axes`, and is free on the rest."""
+
+    aligned: int | None = 1
+    """How many leading operands share the result's axes, by broadcasting. None is all."""
+    default_axis: int | None = None
+    reduces: bool = False
+    trailing: int = 0
+    """How many last axes it works along, with no attribute that could name others."""
+    per_axis: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    """Attributes that hold blocks of one entry for each axis, with the entry of each block that does nothing."""
+    inputs: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """Attributes that ONNX passes as operands: the position, and from which opset."""
+
+
+UNARY = """
+    Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast CastLike Ceil Celu Clip Cos Cosh Elu Erf Exp Floor Gelu
+    HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal RegexFullMatch Relu Round Selu Shrink
+    Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu
+""".split()  # noqa: SIM905
+BROADCASTING = """
+    Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min
+    Mod Mul Or Pow PRelu StringConcat Sub Sum Where Xor
+""".split()  # noqa: SIM905
+REDUCTIONS = [f"Reduce{name}" for name in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split()]  # noqa: SIM905
+SOFTMAXES = ["Softmax", "LogSoftmax", "Hardmax"]
+ELEMENTWISE = [*UNARY, *BROADCASTING, "Affine", "Idiom"]
+
+_RESIZE = Row(per_axis={"scales": (1.0,), "roi": (0.0, 1.0)}, inputs={"roi": (1, 11), "scales": (2, 11)})
+
+ROWS: dict[str, Row] = {
+    **dict.fromkeys(UNARY, Row()),
+    **dict.fromkeys(BROADCASTING, Row(aligned=None)),
+    **dict.fromkeys(REDUCTIONS, Row(reduces=True, inputs={"axes": (1, 18)})),
+    **dict.fromkeys(SOFTMAXES, Row(default_axis=-1)),
+    "ReduceSum": Row(reduces=True, inputs={"axes": (1, 13)}),
+    "ArgMax": Row(default_axis=0),
+    "ArgMin": Row(default_axis=0),
+    "Concat": Row(aligned=None, default_axis=1),
+    "CumProd": Row(inputs={"axis": (1, 1)}),
+    "CumSum": Row(inputs={"axis": (1, 1)}),
+    "DequantizeLinear": Row(default_axis=1),
+    "Expand": Row(),
+    "Gather": Row(default_axis=0),
+    "GatherElements": Row(aligned=2, default_axis=0),
+    "LayerNormalization": Row(trailing=1),
+    "LpNormalization": Row(default_axis=-1),
+    "MatMul": Row(aligned=2, trailing=2),
+    "MatMulInteger": Row(trailing=1),
+    "MeanVarianceNormalization": Row(reduces=True),
+    "Pad": Row(per_axis={"pads": (0, 0)}, inputs={"pads": (1, 11)}),
+    "QuantizeLinear": Row(default_axis=1),
+    "RMSNormalization": Row(trailing=1),
+    "Resize": _RESIZE,
+    "ScatterElements": Row(aligned=3, default_axis=0),
+    "Slice": Row(inputs={"axes": (3, 10)}),
+    "Split": Row(default_axis=0),
+    "Tile": Row(per_axis={"repeats": (1,)}, inputs={"repeats": (1, 6)}),
+    "TopK": Row(default_axis=-1),
+    "Trilu": Row(trailing=2),
+    "Upsample": replace(_RESIZE, inputs={"scales": (1, 9)}),
+    # The language's own kinds.
+    "Affine": Row(aligned=None),
+    "Idiom": Row(),
+    "Linear": Row(trailing=1),
+    "Norm": Row(aligned=None, reduces=True),
+    "Take": Row(),
+}
+
+
+def row_at(kind: str, opset: int) -> Row | None:
+    """The row, with the operands where this opset has them."""
+    return ROWS["Upsample"] if kind == "Resize" and opset < 11 else ROWS.get(kind)
+
+
+def aligned_operands(term: Term) -> list[int]:
+    # Blocked scales have the shape of the data.
+    count = None if term.attrs.get("block_size") else ROWS[term.kind].aligned
+    return [position for position, arg in enumerate(term.args[:count]) if arg]
+
+
+def roles(term: Term) -> list[Role] | None:
+    """What the op does to each axis of its result, if that is known."""
+    row = ROWS.get(term.kind)
+    if row is None or not term.attrs.get("keepdims", 1) or term.attrs.get("axes") == ():
+        return None
+    if term.kind == "Idiom" and not term["elementwise"]:
+        return None
+    result = [Role.FREE] * (term.rank - row.trailing) + [Role.WHOLE] * row.trailing
+    for axis in (term["axis"],) if "axis" in term.attrs else term.attrs.get("axes", ()):
+        result[axis] = Role.REDUCED if row.reduces else Role.WHOLE
+    for name, idle in row.per_axis.items():
+        for place, entry in enumerate(term.attrs.get(name, ())):
+            if entry != idle[place // term.rank]:
+                result[place % term.rank] = Role.WHOLE
+    return result

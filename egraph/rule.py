@@ -1,0 +1,159 @@
+"""How a rule is written: an egglog pattern, and a function that checks the guard and builds the right side.
+
+The right side is Python because it needs shapes and weights, which are not in the e-graph.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import egglog
+from egglog import i64, var
+
+from eqsat_opt.egraph.language import Call, Tensor, has_kind, matched, number, touches
+from eqsat_opt.egraph.terms import Term
+
+Kinds = str | Iterable[str]
+
+
+def _kind_set(kinds: Kinds) -> frozenset[str]:
+    return frozenset([kinds] if isinstance(kinds, str) else kinds)
+
+
+class Op:
+    """Matches a term of one of the kinds. The function gets each `Op`'s term, outermost first.
+
+    An operand is an `Op`, a name that stands for the same tensor wherever it occurs, or None for anything. The
+    operands are the leading ones, or with `anywhere` neighbours at any position.
+    """
+
+    def __init__(self, kinds: Kinds, *operands: "Op | str | None", anywhere: bool = False) -> None:
+        self.kinds, self.operands, self.anywhere = _kind_set(kinds), operands, anywhere
+
+
+class Viewed:
+    """Matches a term, and another layout of one of its tensors.
+
+    The function gets the term, the tensor's position (`RESULT` or an operand's), and the `View` to that layout.
+    """
+
+    def __init__(self, kinds: Kinds) -> None:
+        self.kinds = _kind_set(kinds)
+
+
+Pattern = Op | Viewed | tuple[Op, Op]
+"""With a pair of `Op`s, the function returns a pair of right sides."""
+RightSide = Term | tuple[Term, ...] | None
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    family: str
+    identity: str
+    pattern: Pattern | egglog.Ruleset
+    """A ruleset runs in the engine alone."""
+    function: Callable[..., RightSide] | None = None
+    exact: bool = False
+    """It moves data and leaves the arithmetic alone."""
+    measured: bool = False
+    """It trades work for a faster kernel, which only measured prices can judge."""
+    final: bool = False
+    """Its right side is a spelling for the extractor. No rule matches it."""
+    relayouts: bool = False
+    """Its right side is the same op in another layout, which stands in for the op in other rules."""
+    keeps_units: bool = False
+    """It keeps DequantizeLinear-op-QuantizeLinear units whole, so it may match their parts."""
+    budget: int = 3
+    """How often it may add terms for the same nodes of the model. This keeps the e-graph linear in size."""
+
+
+def rule(pattern: Pattern, **traits: Any) -> Callable[[Callable[..., RightSide]], Rule]:
+    """Makes a function a rule. Its name is the rule's, its docstring the identity, and its module the family."""
+
+    def decorate(function: Callable[..., RightSide]) -> Rule:
+        name, family = (text.rpartition(".")[2].replace("_", "-") for text in (function.__name__, function.__module__))
+        return Rule(name, family, (function.__doc__ or "").partition("\n")[0], pattern, function, **traits)
+
+    return decorate
+
+
+def egglog_rule(generator: Callable[..., Iterable[egglog.RewriteOrRule]]) -> Rule:
+    """Makes a generator of egglog rules on views a rule, named like those of `rule`."""
+    named = rule(Op(()))(generator)  # type: ignore[arg-type]
+    return Rule(named.name, named.family, named.identity, egglog.ruleset(generator), exact=True)
+
+
+KindNumbers = Callable[[frozenset[str], bool], int]
+"""Numbers a set of kinds. The flag leaves out the copies of an op in other layouts."""
+
+
+def to_egglog(index: int, pattern: Pattern, kind_number: KindNumbers) -> egglog.RewriteOrRule:
+    """The egglog rule that reports each match of the pattern."""
+    facts: list[Any] = []
+    terms: list[i64] = []
+    position, view = var("position", i64), var("view", i64)
+    fresh = count()
+
+    def bind(kinds: frozenset[str], originals: bool = False) -> Call:
+        call, term = var(f"call{len(terms)}", Call), var(f"term{len(terms)}", i64)
+        facts.extend([has_kind(call, kind_number(kinds, originals)), term == number(call)])
+        terms.append(term)
+        return call
+
+    def match(op: Op) -> Call:
+        call = bind(op.kinds)
+        for i, operand in enumerate(op.operands):
+            if operand is not None:
+                tensor = var(f"tensor_{operand if isinstance(operand, str) else next(fresh)}", Tensor)
+                facts.append(touches(call, (position + i if i else position) if op.anywhere else i, tensor))
+                if isinstance(operand, Op):
+                    facts.append(touches(match(operand), -1, tensor))
+        if op.anywhere:
+            facts.append(position >= 0)
+        return call
+
+    if isinstance(pattern, Viewed):
+        tensor = var("tensor", Tensor)
+        facts.extend([touches(bind(pattern.kinds, True), position, tensor), var("other", Tensor) == tensor.view(view)])
+        where: tuple[Any, Any] = (position, view)
+    else:
+        for root in _roots(pattern):
+            match(root)
+        where = (position if any(op.anywhere for op in _ops(pattern)) else 0, 0)
+    if len(terms) > 3:
+        raise ValueError("a pattern has at most three ops")
+    a, b, c = (*terms, -1, -1)[:3]
+    return egglog.rule(*facts).then(matched(index, a, b, c, *where))
+
+
+def _roots(pattern: Op | tuple[Op, Op]) -> tuple[Op, ...]:
+    return pattern if isinstance(pattern, tuple) else (pattern,)
+
+
+def _ops(pattern: Op | tuple[Op, Op]) -> Iterator[Op]:
+    for op in _roots(pattern):
+        yield op
+        for operand in op.operands:
+            if isinstance(operand, Op):
+                yield from _ops(operand)
+
+
+def assemble(pattern: Op | tuple[Op, Op], terms: list[Term], position: int) -> tuple[list[Term], list[Term]]:
+    """The matched terms, each with the matched terms as its operands, and those of them that are left sides."""
+    result: list[Term] = []
+
+    def build(op: Op) -> Term:
+        held = terms[len(result)]
+        term = Term(held.kind, held.args, held.dtype, held.shape, held.attrs, held.number)
+        result.append(term)
+        args = list(term.args)
+        for i, operand in enumerate(op.operands, position if op.anywhere else 0):
+            if isinstance(operand, Op):
+                args[i] = build(operand)
+        term.args = tuple(args)
+        return term
+
+    roots = [build(op) for op in _roots(pattern)]
+    return result, roots

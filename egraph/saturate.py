@@ -1,0 +1,234 @@
+"""Saturation. egglog holds the e-classes, composes views and finds matches; each round answers what it asks."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import egglog
+import onnx_ir as ir
+
+from eqsat_opt.egraph import language
+from eqsat_opt.egraph.engine import Engine
+from eqsat_opt.egraph.rule import Rule, Viewed, assemble, to_egglog
+from eqsat_opt.egraph.terms import Term
+from eqsat_opt.egraph.views import View
+
+_SHAPES_PER_ORDER = 2
+"""How many layouts of one op may differ by a Reshape alone, so that they don't crowd out real alternatives."""
+_MAX_DEPTH = 20
+
+
+@dataclass(frozen=True)
+class Limits:
+    nodes: int = 2_000_000
+    rounds: int = 3_000
+    seconds: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Where a term comes from."""
+
+    site: int
+    """The index of the model's node that it stands in for."""
+    rules: tuple[str, ...] = ()
+    """The rules that led to it, the latest last."""
+    depth: int = 0
+    """How many rewrites that took, changes of layout aside."""
+    prototype: int | None = None
+    """The term that it repeats in another layout."""
+    final: bool = False
+    quantized: bool = False
+    """It is part of a DequantizeLinear-op-QuantizeLinear unit, which may change its layout and nothing else."""
+
+
+class Rewrite(NamedTuple):
+    """One application of a rule."""
+
+    rule: str
+    matched: tuple[Term, ...]
+    left: Term
+    right: Term
+
+
+@dataclass
+class Saturated:
+    terms: list[Term]
+    sources: list[Source]
+    rewrites: list[Rewrite]
+    eclass: list[int]
+    """For each term, the first term that equals it."""
+    views: dict[tuple[int, int], list[View]]
+    """The views from one e-class to another."""
+    growth: list[int] = field(default_factory=list)
+    """The number of terms after each round."""
+    limit: str | None = None
+    """The limit that stopped saturation short of a fixpoint."""
+
+
+class EGraph:
+    """`float_types` are the element types on which rules may change rounding."""
+
+    def __init__(self, rules: Sequence[Rule], float_types: Sequence[ir.DataType] = (ir.DataType.FLOAT,)) -> None:
+        self._rules, self._float_types = rules, float_types
+        self._engine = Engine()
+        self._terms: list[Term] = []
+        self._sources: list[Source] = []
+        self._rewrites: list[Rewrite] = []
+        self._known: dict[Hashable, Term] = {}
+        self._ops: dict[Hashable, int] = {}
+        self._views = [View((), (), (), ())]
+        self._view_numbers: dict[View, int] = {}
+        self._answered: set[Hashable] = set()
+        self._spent: Counter[Hashable] = Counter()
+        self._kind_sets: dict[tuple[frozenset[str], bool], int] = {}
+        self._sets_of_kind: dict[str, list[tuple[int, bool]]] = defaultdict(list)
+        patterns, in_engine = [], []
+        for index, rule in enumerate(rules):
+            if isinstance(rule.pattern, egglog.Ruleset):
+                in_engine.append(rule.pattern)
+            else:
+                patterns.append(to_egglog(index, rule.pattern, self._kind_number))
+        closure = egglog.unstable_combine_rulesets(egglog.ruleset(), *in_engine).saturate()
+        self._absorb = language.forget_questions + language.load + closure
+        self._round = self._absorb + egglog.ruleset(*patterns)
+
+    def add(self, term: Term, source: Source) -> Term:
+        """The term as the e-graph holds it."""
+        if term.number is not None:
+            return term
+        if term.is_constant:
+            key: Hashable = term["value"]
+            args = term.args
+        else:
+            args = tuple(self.add(arg, source) for arg in term.args)
+            op = self._ops.setdefault((term.kind, term.dtype, term.shape, *sorted(term.attrs.items())), len(self._ops))
+            key = (op, *(arg.number for arg in args))
+        if (held := self._known.get(key)) is not None:
+            return held
+        number = len(self._terms)
+        held = self._known[key] = Term(term.kind, args, term.dtype, term.shape, term.attrs, number)
+        self._terms.append(held)
+        self._sources.append(source)
+        if term.kind == "View":
+            self._engine.tell(language.view_row, number, self._view_number(term["view"]), _number(args[0]))
+        elif args and not term.is_constant:
+            self._engine.tell(language.call_row, number, op, len(args))
+            for position, arg in enumerate(args):
+                self._engine.tell(language.operand_row, number, position, _number(arg))
+            for kinds, originals in () if source.final else self._sets_of_kind[term.kind]:
+                if source.prototype is None or not originals:
+                    self._engine.tell(language.kind_row, number, kinds)
+        return held
+
+    def union(self, left: Term, right: Term) -> None:
+        self._engine.tell(language.equal_row, _number(left), _number(right))
+
+    def saturate(self, limits: Limits, progress: Callable[[int], None] = lambda terms: None) -> Saturated:
+        start, growth, limit = time.monotonic(), [len(self._terms)], None
+        while self._engine.has_news:
+            if len(growth) > limits.rounds:
+                limit = f"{limits.rounds} rounds"
+            elif len(self._terms) >= limits.nodes:
+                limit = f"{limits.nodes} e-nodes"
+            elif limits.seconds is not None and time.monotonic() - start >= limits.seconds:
+                limit = f"{limits.seconds:g} seconds"
+            if limit:
+                break
+            self._engine.run(self._round)
+            self._compose_views()
+            for match in self._engine.rows(language.matched):
+                if len(self._terms) < limits.nodes:
+                    self._apply(*match)
+            growth.append(len(self._terms))
+            progress(len(self._terms))
+        while self._engine.has_news:  # A limit leaves views to compose.
+            self._engine.run(self._absorb)
+            self._compose_views()
+        return replace(self._unload(), growth=growth, limit=limit)
+
+    def _unload(self) -> Saturated:
+        self._engine.run(language.elect_leaders + language.unload)
+        eclass = list(range(len(self._terms)))
+        for term, leader in self._engine.rows(language.class_row):
+            eclass[term] = leader
+        views = defaultdict(list)
+        for source, view, target in self._engine.rows(language.edge_row):
+            if source != target:
+                views[source, target].append(self._views[view])
+        self._engine.close()
+        return Saturated(self._terms, self._sources, self._rewrites, eclass, dict(views))
+
+    def _kind_number(self, kinds: frozenset[str], originals: bool) -> int:
+        if (kinds, originals) not in self._kind_sets:
+            for kind in kinds:
+                self._sets_of_kind[kind].append((len(self._kind_sets), originals))
+        return self._kind_sets.setdefault((kinds, originals), len(self._kind_sets))
+
+    def _view_number(self, view: View) -> int:
+        if view.is_identity:
+            return language.IDENTITY
+        if (number := self._view_numbers.get(view)) is None:
+            number = self._view_numbers[view] = len(self._views)
+            self._views.append(view)
+            self._engine.tell(language.inverse, number, self._view_number(view.inverse()))
+        return number
+
+    def _compose_views(self) -> None:
+        for first, second in self._engine.rows(language.in_a_row):
+            if (first, second) not in self._answered and language.IDENTITY not in (first, second):
+                self._answered.add((first, second))
+                if both := self._views[first].then(self._views[second]):
+                    self._engine.tell(language.composition, first, second, self._view_number(both))
+
+    def _apply(self, index: int, a: int, b: int, c: int, position: int, view: int) -> None:
+        rule, numbers = self._rules[index], [n for n in (a, b, c) if n >= 0]
+        sources = [self._sources[n] for n in numbers]
+        # A match counts once, whatever layout it was found in: its right side gets other layouts of its own.
+        prototypes = [n if s.prototype is None else s.prototype for n, s in zip(numbers, sources, strict=True)]
+        match = (index, *(numbers if rule.final else prototypes), position, view)
+        account: tuple[Hashable, ...] = (index, a) if rule.relayouts else (index, *(s.site for s in sources), position)
+        depth = max(source.depth for source in sources) + (not rule.relayouts)
+        if match in self._answered or self._spent[account] >= rule.budget or depth > _MAX_DEPTH:
+            return
+        terms = [self._terms[n] for n in numbers]
+        if not rule.exact and any(term.dtype not in self._float_types for term in terms):
+            return
+        if not rule.keeps_units and any(source.quantized for source in sources):
+            return
+        accounts = [account]
+        assert rule.function
+        assert not isinstance(rule.pattern, egglog.Ruleset)
+        if isinstance(rule.pattern, Viewed):
+            how = self._views[view]
+            accounts.append((*account, how.factors, how.perm))
+            if view == language.IDENTITY or self._spent[accounts[1]] >= _SHAPES_PER_ORDER:
+                return
+            lefts, rights = terms, rule.function(terms[0], position, how)
+        else:
+            terms, lefts = assemble(rule.pattern, terms, position)
+            rights = rule.function(*terms)
+        if rights is None:
+            return
+        self._answered.add(match)
+        history = (*dict.fromkeys(name for s in sources for name in s.rules if name != rule.name), rule.name)
+        source = replace(
+            sources[0], rules=history, depth=depth, prototype=a if rule.relayouts else None, final=rule.final
+        )
+        size = len(self._terms)
+        for i, right in enumerate(rights if isinstance(rights, tuple) else (rights,)):
+            left = lefts[i % len(lefts)]
+            if (right.dtype, right.shape) != (left.dtype, left.shape):
+                raise ValueError(f"rule {rule.name} turned a tensor of shape {left.shape} into {right.shape}")
+            if (held := self.add(right, source)).number != left.number:
+                self._rewrites.append(Rewrite(rule.name, tuple(terms), left, right))
+                self.union(left, held)
+        if len(self._terms) > size:
+            self._spent.update(accounts)
+
+
+def _number(term: Term) -> int:
+    assert term.number is not None
+    return term.number

@@ -1,0 +1,80 @@
+"""Moving a Take across an op, in either direction."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from eqsat_opt.egraph.build import scatter, take
+from eqsat_opt.egraph.ops import Role, aligned_operands, roles
+from eqsat_opt.egraph.terms import Term
+from eqsat_opt.egraph.views import argsort, static
+from eqsat_opt.rules._weights import (
+    POOLS,
+    WEIGHTED,
+    WINDOWS,
+    channel_axis,
+    is_dense,
+    is_depthwise,
+    is_pointwise,
+    taps,
+    with_taps,
+)
+
+
+def undoing(selection: Term) -> tuple[int, ...] | None:
+    """The indices that take the operand back out of a Take's result, if it dropped nothing but copies."""
+    indices = selection["indices"]
+    if len(set(indices)) == len(indices) == selection.x.shape[selection["axis"]]:
+        return argsort(indices)
+    undo: tuple[int, ...] | None = selection.attrs.get("undo")
+    return undo
+
+
+def take_again(x: Term, axis: int, indices: Sequence[int], **notes: Any) -> Term:
+    """A Take of x, merged with x if that is a Take along the same axis."""
+    if x.kind != "Take" or x["axis"] != axis:
+        return take(x, axis, indices, **notes)
+    if tuple(indices) == undoing(x):
+        return x.x
+    return take(x.x, axis, [x["indices"][index] for index in indices])
+
+
+def taken(op: Term, axis: int, indices: Sequence[int], **notes: Any) -> Term | None:
+    """The op computing only the given indices of one axis of its result, if it treats them apart."""
+    shape = op.resized(axis, len(indices))
+
+    def taking(*positions: int) -> Term:
+        args = list(op.args)
+        for position in positions:
+            own = axis - (op.rank - args[position].rank)
+            if own >= 0 and args[position].shape[own] == op.shape[axis]:
+                args[position] = take_again(args[position], own, indices, **notes)
+        return op.on(*args, shape=shape)
+
+    if op.kind in WEIGHTED and axis == channel_axis(op):
+        bias = take(op.args[2], 0, indices) if op.has_constant_parameters else op.args[2]
+        if is_dense(op):
+            return with_taps(op, op.x, take(taps(op), 1, indices), bias)
+        if is_depthwise(op):
+            return with_taps(op, take_again(op.x, 1, indices, **notes), take(taps(op), 0, indices), bias)
+        return None
+    if op.kind in WINDOWS:
+        return taking(0) if axis == 0 or (axis == 1 and op.kind in POOLS) or is_pointwise(op) else None
+    if op.kind == "MatMul" and axis >= op.rank - 2:
+        return taking(axis - (op.rank - 2))
+    axis_roles = roles(op)
+    if axis_roles is None or axis_roles[axis] is not Role.FREE or "parts" in op.attrs:
+        return None
+    # An operand that only might broadcast, or that an op such as GatherElements reads part of, can't follow.
+    sizes = {op.args[p].shape[own] for p in aligned_operands(op) if (own := axis - op.rank + op.args[p].rank) >= 0}
+    return taking(*aligned_operands(op)) if sizes <= {1, op.shape[axis]} else None
+
+
+def reading_take(op: Term, selection: Term) -> Term | None:
+    """The op on the operand of `selection`, a Take that stands in for its first operand."""
+    axis = selection.attrs.get("axis")
+    if op.kind == "Take":
+        return take_again(selection, axis, op["indices"]) if axis == op["axis"] else None
+    if selection.kind != "Take" or axis != channel_axis(op) or not is_dense(op) or undoing(selection) is None:
+        return None
+    size = static([selection.x.shape[axis]])[0]
+    return with_taps(op, selection.x, scatter(taps(op), 2, selection["indices"], size), op.args[2])

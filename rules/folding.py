@@ -1,0 +1,161 @@
+"""Scales, shifts, BatchNorm and zero padding fold into their neighbours."""
+
+import numpy as np
+
+from eqsat_opt.egraph.build import add, affine, along, conv, derived, literal, multiply, reshape, trimmed, vector_along
+from eqsat_opt.egraph.rule import Op, rule
+from eqsat_opt.egraph.terms import ABSENT, Array, Term
+from eqsat_opt.model.dims import product
+from eqsat_opt.rules._constants import is_all, is_within, peek
+from eqsat_opt.rules._weights import WEIGHTED, bias_after, channel_axis, is_padded, taps, with_taps
+
+_MAX_SCALE = 1e8
+_MAX_SHIFT = 1e3
+"""Moving a larger shift past a product, as in (x - mean) * w, would cancel away digits of the result."""
+
+
+def _is_tame(op: Term) -> bool:
+    return is_within(op.args[1], _MAX_SCALE) and is_within(op.args[2], _MAX_SHIFT)
+
+
+def _after(op: Term, scale: Term, shift: Term) -> tuple[Term, Term]:
+    """The scale and shift that do what these do and then the Affine `op`."""
+    return multiply(scale, op.args[1]), add(shift and multiply(shift, op.args[1]), op.args[2])
+
+
+def _channel_vectors(op: Term, axis: int) -> tuple[Term, Term] | None:
+    scale, shift = (vector_along(constant, axis, op) for constant in op.args[1:])
+    return None if scale is None or shift is None else (scale, shift)
+
+
+@rule(Op(["Div", "Sub", "Neg"]))
+def as_affine(op: Term) -> Term | None:
+    """x / c = x * (1 / c), c - x = x * -1 + c, and -x = x * -1"""
+    minus = literal(-1, op.dtype)
+    if op.kind == "Neg":
+        return affine(op.x, minus)
+    x, constant = op.args if op.kind == "Div" else op.args[::-1]
+    if (values := peek(constant)) is None or x.shape != op.shape:
+        return None
+    if op.kind == "Sub":
+        return affine(x, minus, constant)
+    sizes = np.abs(values.astype(np.float64))
+    tame = np.all((sizes >= 1 / _MAX_SCALE) & (sizes <= _MAX_SCALE))
+    return affine(x, derived(np.reciprocal, constant, shape=constant.shape)) if tame else None
+
+
+def _gain(scale: Array, variance: Array, epsilon: float) -> Array:
+    return np.asarray(scale / np.sqrt(variance.astype(np.float64) + epsilon))
+
+
+@rule(Op("BatchNormalization"))
+def batch_norm_is_affine(op: Term) -> Term | None:
+    """BatchNorm(x) = x * gain + (bias - mean * gain), with gain = scale / sqrt(variance + epsilon)"""
+    x, scale, bias, mean, variance = op.args
+    if (
+        not op.has_constant_parameters
+        or any(arg.dtype != op.dtype for arg in op.args)
+        or not is_within(mean, _MAX_SHIFT)
+    ):
+        return None
+    gain = derived(_gain, scale, variance, op.attrs.get("epsilon", 1e-5), shape=scale.shape)
+    shift = add(bias, multiply(multiply(mean, gain), literal(-1, op.dtype)))
+    return affine(x, along(gain, 1, op.rank), along(shift, 1, op.rank))
+
+
+@rule(Op("Affine", Op(["Affine", "Norm"])))
+def affine_of_affine(outer: Term, inner: Term) -> Term | None:
+    """(x * a + b) * c + d = x * (a * c) + (b * c + d), also where x * a + b ends a norm"""
+    if not (is_within(outer.args[1], _MAX_SCALE) and (_is_tame(inner) or not outer.args[1])):
+        return None
+    merged = [trimmed(constant) for constant in _after(outer, *inner.args[1:])]
+    largest = max(np.prod(arg.shape) for op in (outer, inner) for arg in op.args[1:])  # type: ignore[arg-type]
+    is_no_larger = all(np.prod(constant.shape) <= largest for constant in merged)  # type: ignore[arg-type]
+    return inner.on(inner.x, *merged) if is_no_larger and is_within(outer.args[2], _MAX_SHIFT) else None
+
+
+@rule(Op("Affine", Op(WEIGHTED)))
+def affine_into_producer(outer: Term, op: Term) -> Term | None:
+    """Conv(x, w, b) * s + t = Conv(x, w * s, b * s + t), for each channel; ConvTranspose and Linear too"""
+    vectors = _channel_vectors(outer, channel_axis(op))
+    if vectors is None or not op.has_constant_parameters or not is_within(outer.args[1], _MAX_SCALE):
+        return None
+    scale, shift = vectors
+    bias = add(op.args[2] and multiply(op.args[2], scale), shift)
+    if not scale:
+        return op.on(op.x, op.args[1], bias)
+    weights = taps(op)
+    return with_taps(op, op.x, multiply(weights, reshape(scale, (*weights.shape[:2], 1, 1))), bias)
+
+
+@rule(Op(WEIGHTED, Op("Affine")))
+def affine_into_reader(op: Term, inner: Term) -> Term | None:
+    """Conv(x * s + t, w, b) = Conv(x, w * s, b + w @ t), where t = 0 or no padding shows; Linear too"""
+    vectors = _channel_vectors(inner, channel_axis(op))
+    if vectors is None or not op.has_constant_parameters or not _is_tame(inner) or (vectors[1] and is_padded(op)):
+        return None
+    scale, shift = vectors
+    weights = taps(op)
+    scaled = multiply(weights, reshape(scale, (weights.shape[0], 1, weights.shape[2], 1)))
+    return with_taps(op, inner.x, scaled, bias_after(op, shift))
+
+
+@rule(Op(["Relu", "LeakyRelu"], Op("Affine")))
+def scale_passes_relu(relu: Term, inner: Term) -> Term | None:
+    """Relu(x * s) = Relu(x) * s, for s > 0"""
+    x, scale, shift = inner.args
+    values = peek(scale)
+    return affine(relu.on(x), scale) if not shift and values is not None and np.all(values > 0) else None
+
+
+@rule(Op("Affine", Op("MatMul")))
+def scale_enters_product(outer: Term, op: Term) -> Term | None:
+    """(A @ B) * s = (A * s) @ B"""
+    _, scale, shift = outer.args
+    fits = scale and not shift and product(scale.shape) == 1 and _is_tame(outer) and not op.x.is_constant
+    return op.on(affine(op.x, scale)) if fits else None
+
+
+@rule(Op("Conv", Op("Pad")), exact=True)
+def pad_into_conv(op: Term, pad: Term) -> Term | None:
+    """Conv(Pad(x, 0)) = Conv(x) with more padding"""
+    pads, rank = pad["pads"], pad.rank
+    filler = pad.args[2] if len(pad.args) > 2 else ABSENT
+    zeros = (
+        pad.attrs.get("mode", "constant") == "constant"
+        and not pad.attrs.get("value")
+        and (not filler or is_all(filler, 0))
+    )
+    if not zeros or min(pads) < 0 or any(pads[:2] + pads[rank : rank + 2]):
+        return None
+    return op.on(pad.x, pads=tuple(a + b for a, b in zip(op["pads"], pads[2:rank] + pads[rank + 2 :], strict=True)))
+
+
+@rule(Op("Affine"), final=True)
+def affine_is_batch_norm(op: Term) -> Term | None:
+    """x * s + t = BatchNorm(x, s, t, mean=0, variance=1), in one pass"""
+    vectors = _channel_vectors(op, 1) if op.rank >= 2 else None
+    if vectors is None or not all(vectors) or product(op.args[1].shape) * product(op.args[2].shape) == 1:
+        return None
+    # Some runtimes refuse an epsilon of 0. These two add up to 1 in every float type.
+    mean, variance = (literal(np.full(vectors[0].shape, value), op.dtype) for value in (0, 1 - 2**-8))  # type: ignore[arg-type]
+    return Term("BatchNormalization", (op.x, *vectors, mean, variance), op.dtype, op.shape, {"epsilon": 2**-8})
+
+
+def _per_channel(x: Term, scale: Term, shift: Term) -> Term | None:
+    gain = vector_along(scale or literal(1, x.dtype), 1, x)
+    return gain and conv(x, along(gain, 0, 4), shift, group=x.shape[1])
+
+
+@rule(Op("Affine"), final=True, measured=True)
+def affine_is_depthwise(op: Term) -> Term | None:
+    """x * s + t = a depthwise 1x1 Conv"""
+    vectors = _channel_vectors(op, 1) if op.rank == 4 else None
+    return vectors and _per_channel(op.x, op.args[1], vectors[1])
+
+
+@rule(Op(["LeakyRelu", "Clip"]), final=True, measured=True)
+def activation_rides_conv(op: Term) -> Term | None:
+    """f(x) = f(Conv(x, identity)), which a runtime may fuse and keep in its own layout"""
+    same = _per_channel(op.x, ABSENT, ABSENT) if op.rank == 4 else None
+    return same and op.on(same)
