@@ -1,6 +1,6 @@
 """The extraction problem and its answer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -24,6 +24,8 @@ class Problem:
 
     Families only tighten the search. The answer is the same if each e-class is its own family.
     """
+    start: Mapping[int, int] | None = None
+    """A known choice, such as the input graph, as in `Choice.options`. The integer program never does worse."""
 
 
 @dataclass(frozen=True)
@@ -44,3 +46,8 @@ class Extractor(Protocol):
 
 class Infeasible(Exception):
     """No choice computes every root."""
+
+    def __init__(self, eclasses: Set[int]) -> None:
+        super().__init__(eclasses)
+        self.eclasses = eclasses
+        """Every e-class that can't be computed."""

@@ -1,0 +1,189 @@
+"""Extraction by integer programming.
+
+The simplex method takes quadratic time on a deep model, so a large problem is solved a window at a time, from the
+roots down. In each window the linear relaxation comes first, and branch and bound sees only what it left fractional.
+"""
+
+import math
+import time
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+
+from eqsat_opt.extract.families import Families, always_needed, sort_families, split
+from eqsat_opt.extract.greedy import greedy_dag_extractor, tree_extractor
+from eqsat_opt.extract.problem import Choice, Infeasible, Option, Problem
+from eqsat_opt.extract.program import Program
+from eqsat_opt.extract.prune import prune
+from eqsat_opt.extract.walk import cycles, follow, shallowest
+
+_TOLERANCE = 1e-6
+_GAP_NOISE = 1e-8  # Costs are rounded for the solver.
+_EXACT_OPTIONS = 300  # Up to this size, branch and bound sees the whole problem.
+_CYCLE_ROUNDS = 30
+_RUNS_PER_WINDOW = 5  # One more run is solved with them, to see what their choices cost further down.
+
+
+@dataclass(frozen=True)
+class IlpExtractor:
+    """Finds the cheapest DAG, or one close to it and how close. Never does worse than the start or a greedy choice."""
+
+    node_limit: int = 200
+    """Branch-and-bound nodes for each integer program."""
+    time_limit: float | None = None
+    """Seconds, after which the rest is chosen greedily. The answer then depends on the machine."""
+    window: int = 3000
+    """About how many options are solved together."""
+
+    def __call__(self, problem: Problem, /) -> Choice:
+        if not problem.roots:
+            return Choice({}, 0.0, 0.0)
+        search = _Search(self.node_limit, time.monotonic() + (math.inf if self.time_limit is None else self.time_limit))
+        pruned = prune(problem)
+        if len(pruned.problem.options) <= 2 * self.window:
+            picks, bound = search.whole(pruned.problem)
+        else:
+            picks, bound = search.in_windows(pruned.problem, self.window)
+
+        choices = [follow(problem, pruned.restore(picks))]
+        if problem.start is not None:
+            choices.insert(0, follow(problem, problem.start))  # It wins a tie.
+        if _gap(choices[-1].cost, bound):
+            choices += [greedy_dag_extractor(problem), tree_extractor(problem)]
+        best = min(choices, key=lambda choice: choice.cost)
+        gap = _gap(best.cost, bound)
+        return replace(best, gap=gap, limit=search.limit if gap else None)
+
+
+@dataclass
+class _Search:
+    """Its methods take pruned problems. Those that return a float return a lower bound on the cost."""
+
+    node_limit: int
+    deadline: float
+    limit: str | None = None
+
+    def whole(self, problem: Problem) -> tuple[dict[int, int], float]:
+        if not self._seconds():
+            return dict(tree_extractor(problem).options), 0
+        families = sort_families(problem)
+        shares, bound, _ = Program(problem, families).relax(self._seconds())
+        if shares is None:
+            self._stopped()
+            return dict(tree_extractor(problem).options), 0
+        whole_options = np.flatnonzero(shares > 1 - _TOLERANCE).tolist()
+        picks, stuck = _acyclic(problem, whole_options)
+        if picks is not None:
+            return picks, bound
+        if len(problem.options) <= _EXACT_OPTIONS:
+            picks, exact_bound = self._branch(problem)
+            return picks, max(bound, exact_bound)
+        kept = _near_fractions(problem, families, shares, stuck)
+        local = prune(_only(problem, kept))
+        picks, _ = self._branch(local.problem)
+        return {eclass: kept[index] for eclass, index in local.restore(picks).items()}, bound
+
+    def in_windows(self, problem: Problem, size: int) -> tuple[dict[int, int], float]:
+        families = sort_families(problem)
+        needed = always_needed(problem, families)
+        runs = split(problem, families, needed, max(size // _RUNS_PER_WINDOW, 1))
+        wanted = set(problem.roots)
+        picks: dict[int, int] = {}
+        cores = []
+        for first in range(0, len(runs), _RUNS_PER_WINDOW):
+            cores.append(core := list(chain(*runs[first : first + _RUNS_PER_WINDOW])))
+            indices = list(chain(*runs[first : first + _RUNS_PER_WINDOW + 1]))
+            window = _window(problem, indices, wanted)
+            if not window.roots:
+                continue
+            pruned = prune(window)
+            for eclass, index in follow(window, pruned.restore(self.whole(pruned.problem)[0])).options.items():
+                if index < len(core):
+                    picks[eclass] = indices[index]
+                    wanted.update(problem.options[indices[index]].children)
+        return picks, sum(self._floor(problem, core, families, needed) for core in cores)
+
+    def _floor(self, problem: Problem, indices: Sequence[int], families: Families, needed: Set[int]) -> float:
+        """What any choice pays for these options: it has each needed family in some layout."""
+        window = _window(problem, indices, set(problem.roots))
+        eclasses = [option.eclass for option in window.options if families.of[option.eclass] in needed]
+        offset = len(problem.families)
+        any_layout = {family: offset + i for i, family in enumerate(dict.fromkeys(map(families.of.get, eclasses)))}
+        if not any_layout or not self._seconds():
+            return 0
+        options = [Option(any_layout[families.of[eclass]], (eclass,), 0) for eclass in dict.fromkeys(eclasses)]
+        floor = Problem(
+            [*window.options, *options], [*window.roots, *any_layout.values()], [*problem.families, *any_layout]
+        )
+        floor = prune(floor).problem
+        return Program(floor, sort_families(floor)).relax(self._seconds()).bound
+
+    def _branch(self, problem: Problem) -> tuple[dict[int, int], float]:
+        """Branch and bound, forbidding cycles as they turn up."""
+        program = Program(problem, sort_families(problem))
+        bound = 0.0
+        for _ in range(_CYCLE_ROUNDS):
+            shares, bound, finished = program.solve(self._seconds(), self.node_limit)
+            if not finished:
+                self._stopped()
+            if shares is None:
+                break
+            picks, stuck = _acyclic(problem, np.flatnonzero(shares).tolist())
+            if picks is not None:
+                return picks, bound
+            for cycle in stuck:
+                program.forbid_cycle(cycle)
+        else:
+            self.limit = self.limit or "cycle limit"
+        return dict(greedy_dag_extractor(problem).options), bound
+
+    def _seconds(self) -> float:
+        left = max(self.deadline - time.monotonic(), 0)
+        if not left:
+            self.limit = "time limit"
+        return left
+
+    def _stopped(self) -> None:
+        if self._seconds():
+            self.limit = "node limit"
+
+
+def _gap(cost: float, bound: float) -> float:
+    return 0.0 if cost - bound <= _GAP_NOISE * cost else (cost - bound) / cost
+
+
+def _only(problem: Problem, indices: Iterable[int]) -> Problem:
+    return Problem([problem.options[index] for index in indices], problem.roots, problem.families)
+
+
+def _window(problem: Problem, indices: Iterable[int], wanted: Set[int]) -> Problem:
+    """Some options, with whatever else they read taken as free."""
+    options = [problem.options[index] for index in indices]
+    inside = dict.fromkeys(option.eclass for option in options)
+    options = [Option(eclass, tuple(filter(inside.__contains__, children)), cost) for eclass, children, cost in options]
+    return Problem(options, [eclass for eclass in inside if eclass in wanted], problem.families)
+
+
+def _acyclic(problem: Problem, chosen: Sequence[int]) -> tuple[dict[int, int] | None, list[list[int]]]:
+    """Picks among the chosen options that compute the roots, or else the cycles that are in the way."""
+    part = _only(problem, chosen)
+    try:
+        return {eclass: chosen[index] for eclass, index in shallowest(part).items()}, []
+    except Infeasible as error:
+        stuck = [option for option in part.options if option.eclass in error.eclasses]
+        return None, cycles((option.eclass, child) for option in stuck for child in option.children)
+
+
+def _near_fractions(problem: Problem, families: Families, shares: np.ndarray, stuck: list[list[int]]) -> list[int]:
+    """Every option in or beside a family that the relaxation left undecided, and elsewhere one for each e-class."""
+    options, of = problem.options, families.of
+    fractional = np.flatnonzero((shares > _TOLERANCE) & (shares < 1 - _TOLERANCE))
+    loose = {of[options[index].eclass] for index in fractional} | {of[cycle[0]] for cycle in stuck}
+    edges = {(of[option.eclass], of[child]) for option in options for child in option.children}
+    loose.update([family for edge in edges if not loose.isdisjoint(edge) for family in edge])
+    kept = {index for family in loose for index in families.options[family]}
+    kept.update(np.flatnonzero(shares > _TOLERANCE).tolist())
+    covered = {options[index].eclass for index in kept}
+    return sorted(kept.union(index for eclass, index in shallowest(problem).items() if eclass not in covered))

@@ -1,0 +1,231 @@
+"""A problem as an integer program whose linear relaxation is integral in most places.
+
+The textbook rows say that a chosen option's children are chosen. Relaxed, they let two half-chosen options feed on one
+half-chosen child, so that what is paid halves at each layer. Flows, which are conserved, close that gap:
+
+- A *conversion* is an option that reads its own family, and any other is a *source*. Each family that is needed has one
+  *primary* source, though it may use more.
+- A primary source sends a unit of flow to each family that it reads. The flow passes through chosen conversions and
+  ends at a chosen source.
+- Readers that can't both be primary, such as a fused op and the first of its parts, add up in one flow. Others each
+  have their own, and share the options that carry them.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import Bounds, LinearConstraint, linprog, milp
+from scipy.sparse import csr_array
+
+from eqsat_opt.extract.families import Families
+from eqsat_opt.extract.problem import Problem
+from eqsat_opt.extract.walk import options_of
+
+
+_COST_STEPS = 1e10  # The solver's tolerances are absolute: it gets whole numbers, with the dearest option at this.
+
+
+class Solution(NamedTuple):
+    shares: np.ndarray | None
+    """How much of each option is chosen; None if a limit came first."""
+    bound: float
+    """No choice costs less."""
+    finished: bool
+
+
+@dataclass(eq=False, slots=True)
+class _Way:
+    """The sources of one family that read the same families."""
+
+    unvisited: int
+    """How many of those families are still to come."""
+    excludes: set["_Way"] = field(default_factory=set)
+    """Ways that are never primary along with this one."""
+
+
+_Demand = dict[int, list[int]]
+"""For some e-classes of one family, the columns whose sum flows into each."""
+
+
+class Program:
+    """Columns lie between 0 and 1. An option is chosen if any of its columns is 1."""
+
+    def __init__(self, problem: Problem, families: Families) -> None:
+        self._options = problem.options
+        self._options_of = options_of(problem.options)
+        self._columns: list[list[int]] = [[index] for index in range(len(problem.options))]
+        self._entries: list[int] = []
+        self._lengths: list[int] = []  # Of each row's positive part, then of its negative part.
+        self._equal: list[bool] = []
+        self._upper: list[float] = []
+        self._width = len(problem.options)
+        costs = np.array([option.cost for option in problem.options], float)
+        self._unit = float(costs.max()) / _COST_STEPS or 1.0
+        self._costs = (costs / self._unit).round()
+
+        one = self._new_column()
+        self._row([one], (), upper=1, equal=True)
+        self._add_flows(problem.roots, families, one)
+        self._add_children()
+
+    def relax(self, seconds: float) -> Solution:
+        """Solves the linear relaxation."""
+        matrix, upper, equal = self._matrix(), np.array(self._upper), np.array(self._equal)
+        result = linprog(
+            self._costs @ (usage := self._usage()),
+            matrix[~equal],
+            upper[~equal],
+            matrix[equal],
+            upper[equal],
+            bounds=(0, 1),
+            method="highs-ds",
+            options={"simplex_dual_edge_weight_strategy": "devex", "time_limit": seconds},
+        )
+        if result.x is None or result.fun is None:
+            return Solution(None, 0, False)
+        return Solution(usage @ result.x, result.fun * self._unit, True)
+
+    def solve(self, seconds: float, node_limit: int) -> Solution:
+        upper = np.array(self._upper)
+        result = milp(
+            self._costs @ (usage := self._usage()),
+            integrality=1,
+            bounds=Bounds(0, 1),
+            constraints=LinearConstraint(self._matrix(), np.where(self._equal, upper, -np.inf), upper),
+            options={"mip_rel_gap": 0, "node_limit": node_limit, "time_limit": seconds},
+        )
+        if result.x is None:
+            return Solution(None, 0, False)
+        return Solution((usage @ result.x).round(), (result.mip_dual_bound or 0) * self._unit, result.success)
+
+    def forbid_cycle(self, eclasses: Collection[int]) -> None:
+        """If any of these e-classes is used, one of them is computed without the others."""
+        inside = set(eclasses)
+        members = [index for eclass in eclasses for index in self._options_of[eclass]]
+        entries = self._chosen(index for index in members if inside.isdisjoint(self._options[index].children))
+        for eclass in eclasses:
+            self._row(self._chosen(self._options_of[eclass]), entries)
+
+    def _add_children(self) -> None:
+        used = {eclass: self._chosen(indices) for eclass, indices in self._options_of.items()}
+        for eclass, indices in self._options_of.items():
+            readers = defaultdict(list)
+            for index in indices:
+                for child in self._options[index].children:
+                    readers[child] += self._columns[index]
+            for child, columns in readers.items():
+                self._row(columns, used[child])
+
+    def _add_flows(self, roots: Iterable[int], families: Families, one: int) -> None:
+        demands: dict[int, dict[_Way, _Demand]] = defaultdict(dict)
+        for root in roots:
+            demands[families.of[root]][_Way(1)] = {root: [one]}
+        for family, indices in families.options.items():
+            readers = demands.pop(family, None)
+            if not readers:
+                continue
+            converts = {
+                index: child
+                for index in indices
+                for child in self._options[index].children
+                if families.of[child] == family
+            }
+            primary = self._add_family(_merge_exclusive(readers), indices, converts)
+
+            for reader in readers:
+                reader.unvisited -= 1
+            excluded = {way for way in set.intersection(*(way.excludes for way in readers)) if way.unvisited}
+            ways: dict[frozenset[int], _Way] = {}
+            for index, column in primary.items():
+                reads = {families.of[child]: child for child in self._options[index].children}
+                if (key := frozenset(reads)) not in ways:
+                    ways[key] = _Way(len(reads))
+                for read, child in reads.items():
+                    demands[read].setdefault(ways[key], {}).setdefault(child, []).append(column)
+            for way in ways.values():
+                way.excludes = excluded.union(ways.values()) - {way}
+            for way in excluded:
+                way.excludes.update(ways.values())
+
+    def _add_family(
+        self, demands: Sequence[_Demand], indices: Sequence[int], converts: dict[int, int]
+    ) -> dict[int, int]:
+        """Routes each demand through a family. Returns, for each source, the column that says that it is primary."""
+        flows = [self._add_flow(demand, converts) for demand in demands]
+        if len(flows) == 1:
+            # An option is chosen for the flow or for some other reason. As a sum, that takes no row.
+            for index, column in flows[0].items():
+                self._columns[index].append(column)
+            return {index: column for index, column in flows[0].items() if index not in converts}
+        primary = {index: self._new_column() for index in indices if index not in converts}
+        for index, column in primary.items():
+            self._columns[index].append(column)
+        self._row(list(primary.values()), (), upper=1)
+        for flow in flows:
+            self._row([column for index, column in flow.items() if index not in converts], list(primary.values()))
+            for index, column in flow.items():
+                self._row([column], self._columns[index])
+        return primary
+
+    def _add_flow(self, demand: _Demand, converts: dict[int, int]) -> dict[int, int]:
+        """Returns the column of each option that may carry the flow."""
+        inflows = {eclass: list(columns) for eclass, columns in demand.items()}
+        reached = list(inflows)
+        flow = {}
+        for eclass in reached:
+            for index in self._options_of[eclass]:
+                flow[index] = self._new_column()
+                if (child := converts.get(index)) is not None:
+                    if child not in inflows:
+                        inflows[child] = []
+                        reached.append(child)
+                    inflows[child].append(flow[index])
+        for eclass, columns in inflows.items():
+            self._row(columns, [flow[index] for index in self._options_of[eclass]], equal=True)
+        return flow
+
+    def _matrix(self) -> csr_array:
+        lengths = np.array(self._lengths)
+        signs = np.repeat(np.tile([1.0, -1.0], len(self._upper)), lengths)
+        starts = np.concatenate([[0], np.cumsum(lengths)[1::2]])
+        matrix = csr_array((signs, np.array(self._entries), starts), shape=(len(self._upper), self._width))
+        matrix.sum_duplicates()
+        return matrix
+
+    def _usage(self) -> csr_array:
+        """The matrix that takes the columns' values to the options'."""
+        columns = np.array(self._chosen(range(len(self._columns))))
+        starts = np.cumsum([0, *map(len, self._columns)])
+        return csr_array((np.ones(len(columns)), columns, starts), shape=(len(self._columns), self._width))
+
+    def _chosen(self, indices: Iterable[int]) -> list[int]:
+        return [column for index in indices for column in self._columns[index]]
+
+    def _new_column(self) -> int:
+        self._width += 1
+        return self._width - 1
+
+    def _row(self, plus: Sequence[int], minus: Sequence[int], upper: float = 0, equal: bool = False) -> None:
+        """sum(plus) - sum(minus) <= upper"""
+        self._entries += plus
+        self._entries += minus
+        self._lengths += (len(plus), len(minus))
+        self._equal.append(equal)
+        self._upper.append(upper)
+
+
+def _merge_exclusive(readers: dict[_Way, _Demand]) -> list[_Demand]:
+    groups: list[tuple[set[_Way], _Demand]] = []
+    group_of: dict[_Way, int] = {}
+    for way, demand in readers.items():
+        candidates = {group_of[other] for other in way.excludes if other in group_of}
+        group = group_of[way] = min((i for i in candidates if groups[i][0] <= way.excludes), default=len(groups))
+        if group == len(groups):
+            groups.append((set(), defaultdict(list)))
+        groups[group][0].add(way)
+        for eclass, columns in demand.items():
+            groups[group][1][eclass] += columns
+    return [demand for _, demand in groups]
