@@ -1,0 +1,190 @@
+"""Reading, copying and writing models."""
+
+import codecs
+import itertools
+import os
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from eqsat_opt.errors import EqsatError
+from eqsat_opt.model import faults
+from eqsat_opt.model.atomic import replacing, write_atomically
+from eqsat_opt.model.graphs import all_graphs, subgraphs, unshadow
+from eqsat_opt.model.interface import finish
+
+__all__ = ["Source", "clone", "finish", "load", "save", "to_proto", "write_atomically"]
+
+Source = str | os.PathLike[str] | onnx.ModelProto | ir.Model
+_WEIGHT_FILES = "eqsat_opt.weight_files"
+_PROTOBUF_BYTES = 2**31 - 2**26
+"""The most weights that fit in one file, with room for the graph."""
+_INLINE_BYTES = 1024
+"""Smaller tensors stay in the model file: shape inference reads them, and can't if they are external."""
+_TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
+
+
+def load(source: Source) -> ir.Model:
+    """A sorted model of our own. External weights are checked but not read."""
+    label = "the model" if isinstance(source, ir.Model | onnx.ModelProto) else os.fspath(source)
+    try:
+        model = _copy_sorted(source) if isinstance(source, ir.Model) else _deserialize(source)
+        for root in (model.graph, *(function.graph for function in model.functions.values())):
+            faults.check_values(root)
+            _sort(root)
+            unshadow(root)
+        for tensor in faults.tensors(model):
+            faults.check_tensor(tensor)
+    except OSError as error:
+        raise EqsatError(f"can't read {label}: {error.strerror or error}") from error
+    except (ValueError, ir.serde.SerdeError) as error:
+        raise EqsatError(f"can't load {label}: {root_cause(error)}") from error
+    model.meta[_WEIGHT_FILES] = _weight_files(model)
+    if model.ir_version < 4:  # It had to list its weights as inputs.
+        model.graph.inputs[:] = [value for value in model.graph.inputs if not value.is_initializer()]
+    return model
+
+
+def clone(model: ir.Model) -> ir.Model:
+    """A copy that shares its tensors with the original, and keeps what analysis found."""
+    copy = model.clone()
+    copy.meta.update(model.meta)
+    return copy
+
+
+def to_proto(model: ir.Model) -> onnx.ModelProto:
+    """External tensors stay references."""
+    proto = ir.serde.serialize_model(model)
+    # onnx-ir repeats each initializer's type as value_info, which only adds bytes.
+    kept = [info for info in proto.graph.value_info if info.name not in model.graph.initializers]
+    del proto.graph.value_info[:]
+    proto.graph.value_info.extend(kept)
+    return proto
+
+
+def save(model: ir.Model, path: str | os.PathLike[str]) -> None:
+    """Weights go to a file beside `path` if they came from one or exceed 2 GB. No file that they came from changes."""
+    path, sources = Path(path), _weight_files(model)
+    if path.resolve() in sources:
+        raise EqsatError(f"can't write {path}: the model's weights are read from it")
+    if not sources and sum(map(_nbytes, faults.tensors(model))) <= _PROTOBUF_BYTES:
+        write_atomically(path, _serialize(model, path))
+        return
+    names = (f"{path.name}{f'.{number}' if number else ''}.data" for number in itertools.count())
+    weights = next(path.with_name(name) for name in names if path.with_name(name).resolve() not in sources)
+    with replacing(path) as model_file, replacing(weights) as weight_file:
+        if path.is_dir():  # Found only at the last rename, this would leave the weights behind.
+            raise EqsatError(f"can't write {path}: Is a directory")
+        model_file.write_bytes(_serialize(_write_weights(model, weight_file, weights.name), path))
+
+
+def root_cause(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    message = error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else str(error)
+    return " ".join(message.split())[:300]
+
+
+def _deserialize(source: str | os.PathLike[str] | onnx.ModelProto) -> ir.Model:
+    if isinstance(source, onnx.ModelProto):
+        proto, folder = onnx.ModelProto(), Path.cwd()
+        proto.CopyFrom(source)  # onnx-ir renames tensors in place.
+    else:
+        proto, folder = _parse(Path(source).read_bytes()), Path(source).absolute().parent
+    faults.check_proto(proto)
+    model = ir.serde.deserialize_model(proto)
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+    for tensor in faults.tensors(model):
+        if isinstance(tensor, ir.ExternalTensor):
+            tensor.base_dir = folder
+    return model
+
+
+def _parse(data: bytes) -> onnx.ModelProto:
+    faults.check_format(data)
+    if data[:4096].removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"<", b"#")):
+        try:
+            return onnx.parser.parse_model(data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n"))
+        except onnx.parser.ParseError as error:
+            raise ValueError(f"it is not valid ONNX text: {root_cause(error)}") from None
+    try:
+        return onnx.load_model_from_string(data)
+    except Exception:  # protobuf's DecodeError, or a RuntimeError from some of its builds.
+        raise ValueError("the file is truncated, or not an ONNX model") from None
+
+
+def _copy_sorted(model: ir.Model) -> ir.Model:
+    if all(map(_is_sorted, all_graphs(model))):
+        return clone(model)
+    # onnx-ir can only clone a sorted graph.
+    copy = ir.serde.deserialize_model(ir.serde.serialize_model(model))
+    for old, new in zip(faults.tensors(model), faults.tensors(copy), strict=True):
+        if isinstance(old, ir.ExternalTensor) and isinstance(new, ir.ExternalTensor):
+            new.base_dir = old.base_dir
+    return copy
+
+
+def _is_sorted(graph: ir.Graph, later: frozenset[ir.Node] = frozenset()) -> bool:
+    pending = {*later, *graph}
+    for node in graph:
+        if any(value is not None and value.producer() in pending for value in node.inputs):
+            return False
+        if not all(_is_sorted(body, frozenset(pending)) for body in subgraphs(node)):
+            return False
+        pending.remove(node)
+    return True
+
+
+def _sort(graph: ir.Graph) -> None:
+    if not _is_sorted(graph):
+        try:
+            graph.sort()
+        except ValueError:
+            raise ValueError("its graph has a cycle") from None
+
+
+def _weight_files(model: ir.Model) -> frozenset[Path]:
+    """Those seen on loading count too, as a lazy tensor hides its source."""
+    paths = {tensor.path for tensor in faults.tensors(model) if isinstance(tensor, ir.ExternalTensor)}
+    return frozenset({*model.meta.get(_WEIGHT_FILES, ()), *(Path(path).resolve() for path in paths)})
+
+
+def _nbytes(tensor: ir.TensorProtocol) -> int:
+    return 0 if tensor.dtype == ir.DataType.STRING else tensor.nbytes
+
+
+def _serialize(model: ir.Model, path: Path) -> bytes | str:
+    proto = to_proto(model)
+    return onnx.printer.to_text(proto) if path.suffix in _TEXT_SUFFIXES else bytes(proto.SerializeToString())
+
+
+def _write_weights(model: ir.Model, file: Path, location: str) -> ir.Model:
+    """Streams the weights to `file`, and returns a copy of the model that looks for them at `location`."""
+    model = clone(model)
+    with file.open("wb") as stream:
+
+        def move(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+            if _nbytes(tensor) <= _INLINE_BYTES:
+                external = isinstance(tensor, ir.ExternalTensor)
+                return ir.external_data.convert_tensors_from_external([tensor])[0] if external else tensor
+            stream.write(bytes(-stream.tell() % 64))  # Runtimes map aligned weights instead of copying them.
+            offset = stream.tell()
+            if isinstance(tensor, ir.ExternalTensor):
+                tensor.tofile(stream)
+            else:
+                stream.write(tensor.tobytes())
+            shape = ir.Shape(tensor.shape.dims)
+            return ir.ExternalTensor(location, offset, tensor.nbytes, tensor.dtype, shape=shape, name=tensor.name or "")
+
+        for graph in all_graphs(model):
+            for value in graph.initializers.values():
+                value.const_value = None if value.const_value is None else move(value.const_value)
+            for node in graph:
+                for name, attribute in list(node.attributes.items()):
+                    if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
+                        node.attributes[name] = ir.AttrTensor(name, move(attribute.as_tensor()))
+                    elif attribute.type == ir.AttributeType.TENSORS and not attribute.is_ref():
+                        node.attributes[name] = ir.AttrTensors(name, [*map(move, attribute.as_tensors())])
+    return model

@@ -1,0 +1,116 @@
+"""Small questions about graphs, and edits to them, that onnx-ir leaves to its users."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+
+import onnx_ir as ir
+
+
+def constant_of(value: ir.Value) -> ir.TensorProtocol | None:
+    """The value's tensor, if it is the same on every run. An initializer that is also an input can be fed."""
+    return None if value.is_graph_input() else value.const_value
+
+
+def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
+            yield attribute.as_graph()
+        elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
+            yield from attribute.as_graphs()
+
+
+def nested_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
+    """The graph and all those within it, outer ones first."""
+    yield graph
+    for node in graph:
+        for body in subgraphs(node):
+            yield from nested_graphs(body)
+
+
+def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
+    for root in (model.graph, *(function.graph for function in model.functions.values())):
+        yield from nested_graphs(root)
+
+
+def defined_values(graph: ir.Graph) -> list[ir.Value]:
+    """Each value that the graph itself defines, once. Omitted optional outputs don't count."""
+    outputs = (value for node in graph for value in node.outputs if value.name)
+    return list(dict.fromkeys([*graph.inputs, *graph.initializers.values(), *outputs]))
+
+
+def captured_values(body: ir.Graph) -> list[ir.Value]:
+    """The values of outer graphs that the body, or one within it, reads."""
+    graphs = list(nested_graphs(body))
+    own = {value for graph in graphs for value in defined_values(graph)}
+    read = (value for graph in graphs for node in graph for value in node.inputs)
+    return [value for value in dict.fromkeys(read) if value is not None and value not in own]
+
+
+def is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def attribute_key(attribute: ir.Attr) -> Hashable:
+    """Equal only for equal attributes: 0.0 and -0.0 differ."""
+    if attribute.type in (ir.AttributeType.INT, ir.AttributeType.STRING) and not attribute.is_ref():
+        return attribute.name, attribute.value
+    if attribute.type == ir.AttributeType.INTS and not attribute.is_ref():
+        return attribute.name, tuple(attribute.value)
+    return bytes(ir.to_proto(attribute).SerializeToString())
+
+
+def release(nodes: Iterable[ir.Node]) -> None:
+    """Make the nodes, and those in their bodies, stop counting as users of anything."""
+    for node in nodes:
+        for body in subgraphs(node):
+            release(body)
+        for index in range(len(node.inputs)):
+            node.replace_input_with(index, None)
+
+
+def remove_node(graph: ir.Graph, node: ir.Node) -> None:
+    release([node])
+    graph.remove(node)
+
+
+def remove_dead(graph: ir.Graph) -> None:
+    for node in reversed(graph):
+        if not any(map(is_used, node.outputs)):
+            remove_node(graph, node)
+    for name, value in list(graph.initializers.items()):
+        if not is_used(value) and not value.is_graph_input():
+            del graph.initializers[name]
+
+
+class Names:
+    """Hands out names that are not taken yet."""
+
+    def __init__(self, taken: Iterable[str | None]) -> None:
+        self._taken = set(taken)
+        self._tried: Counter[str] = Counter()
+
+    @classmethod
+    def of_values(cls, graph: ir.Graph) -> "Names":
+        return cls(value.name for inner in nested_graphs(graph) for value in defined_values(inner))
+
+    @classmethod
+    def of_nodes(cls, graph: ir.Graph) -> "Names":
+        return cls(node.name for node in graph)
+
+    def claim(self, wish: str | None) -> str:
+        name = wish = wish or "value"
+        while name in self._taken:
+            self._tried[wish] += 1
+            name = f"{wish}_{self._tried[wish]}"
+        self._taken.add(name)
+        return name
+
+
+def unshadow(graph: ir.Graph) -> None:
+    """Rename values in bodies until no name occurs twice, so that values can move between scopes."""
+    _, *bodies = nested_graphs(graph)
+    if bodies:
+        names = Names(value.name for value in defined_values(graph))
+        for body in bodies:
+            values = defined_values(body)
+            ir.convenience.rename_values(values, [names.claim(value.name) for value in values])
