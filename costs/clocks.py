@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from math import hypot
 
+import numpy as np
 import onnx
 import onnxruntime as ort
 
@@ -18,6 +19,7 @@ from eqsat_opt.costs.work import VIEWS, nbytes, weight_bytes
 
 _FEW_BYTES, _MANY_BYTES = 2**14, 2**27
 _CALIBRATION_STEPS = 64
+_NEIGHBOURS = 4
 _COPIES_MICROS = 5_000
 
 
@@ -26,13 +28,14 @@ class HostClock:
 
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
+        self._scratch = np.zeros(_MANY_BYTES // 2, np.uint8)
         # A chain of the smallest kernels shows what one really takes, and what the profiler adds to it.
         one = op("Neg", tensor(1))
         many = probes.build(functools.reduce(lambda chain, _: then(chain, "Neg", -1), range(_CALIBRATION_STEPS), one))
         short, long = sessions.runner(probes.build(one)), sessions.runner(many)
         real = min(wall(long).micros for _ in range(3)) - wall(short).micros
         self._floor = max(0.05, real / _CALIBRATION_STEPS)
-        trials = [self._kernels(many, sessions.open(many, profile=True), ()) for _ in range(3)]
+        trials = [self._kernels(many, sessions.open(many, profile=True)) for _ in range(3)]
         profiled = min(sum(kernel.micros for kernel in trial) for trial in trials)
         self._overhead = max(0.0, profiled / (_CALIBRATION_STEPS + 1) - self._floor)
 
@@ -45,12 +48,21 @@ class HostClock:
         kernels: Sequence[onnx.NodeProto],
     ) -> Timing:
         skipped = {node.name for node in built.graph.node} - {node.name for node in kernels}
-        timings = self._kernels(probe, session, skipped)
+        activations = sum(nbytes(each) for each in signature.tensors if not each.constant)
+        timings = self._kernels(probe, session, skipped, activations)
         micros = sum(max(each.micros - self._overhead, self._floor) for each in timings)
         return Timing(self._with_cold_weights(signature, micros), hypot(*(each.spread for each in timings)))
 
-    def _kernels(self, probe: Probe, session: ort.InferenceSession, skipped: Collection[str]) -> list[Timing]:
-        runs = repeat(lambda: session.run(None, probe.feeds))
+    def _kernels(
+        self, probe: Probe, session: ort.InferenceSession, skipped: Collection[str] = (), activations: int = 0
+    ) -> list[Timing]:
+        def as_in_a_model() -> None:
+            """Kernels of like size have passed through the cache, and the inputs were just computed."""
+            self._scratch[: _NEIGHBOURS * activations] += 1
+            for feed in probe.feeds.values():
+                feed.reshape(-1).view(np.uint8).max(initial=0)
+
+        runs = repeat(lambda: session.run(None, probe.feeds), as_in_a_model)
         durations: dict[str, list[float]] = defaultdict(list)
         for kernel in kernel_runs(session):
             if kernel.name not in skipped:

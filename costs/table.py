@@ -13,7 +13,7 @@ from eqsat_opt.costs.identity import Identity
 from eqsat_opt.costs.notation import key, parse
 from eqsat_opt.costs.signature import Price
 from eqsat_opt.errors import EqsatError
-from eqsat_opt.model.files import write_atomically
+from eqsat_opt.model.atomic import write_atomically
 
 FORMAT = 1
 

@@ -32,11 +32,12 @@ def summarize(samples: Sequence[float]) -> Timing:
     return Timing(fast, ordered[len(ordered) * 2 // 3] - ordered[0])
 
 
-def repeat(run: Callable[[], object]) -> list[Run]:
+def repeat(run: Callable[[], object], prepare: Callable[[], None] = lambda: None) -> list[Run]:
     """Warms up, then runs until the times are steady or the budget is spent."""
     run()
     runs: list[Run] = []
     while True:
+        prepare()
         thread, start = _thread_time(), time.perf_counter()
         run()
         elapsed = time.perf_counter() - start
