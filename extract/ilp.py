@@ -20,7 +20,7 @@ from eqsat_opt.extract.prune import prune
 from eqsat_opt.extract.walk import cycles, follow, shallowest
 
 _TOLERANCE = 1e-6
-_GAP_NOISE = 1e-8  # Costs are rounded for the solver.
+_GAP_NOISE = 1e-9
 _EXACT_OPTIONS = 300  # Up to this size, branch and bound sees the whole problem.
 _CYCLE_ROUNDS = 30
 _RUNS_PER_WINDOW = 5  # One more run is solved with them, to see what their choices cost further down.
@@ -71,7 +71,7 @@ class _Search:
         families = sort_families(problem)
         shares, bound, _ = Program(problem, families).relax(self._seconds())
         if shares is None:
-            self._stopped()
+            self._stopped("numerical limit")
             return dict(tree_extractor(problem).options), 0
         whole_options = np.flatnonzero(shares > 1 - _TOLERANCE).tolist()
         picks, stuck = _acyclic(problem, whole_options)
@@ -127,7 +127,7 @@ class _Search:
         for _ in range(_CYCLE_ROUNDS):
             shares, bound, finished = program.solve(self._seconds(), self.node_limit)
             if not finished:
-                self._stopped()
+                self._stopped("node limit")
             if shares is None:
                 break
             picks, stuck = _acyclic(problem, np.flatnonzero(shares).tolist())
@@ -136,7 +136,7 @@ class _Search:
             for cycle in stuck:
                 program.forbid_cycle(cycle)
         else:
-            self.limit = self.limit or "cycle limit"
+            self._stopped("cycle limit")
         return dict(greedy_dag_extractor(problem).options), bound
 
     def _seconds(self) -> float:
@@ -145,9 +145,9 @@ class _Search:
             self.limit = "time limit"
         return left
 
-    def _stopped(self) -> None:
+    def _stopped(self, limit: str) -> None:
         if self._seconds():
-            self.limit = "node limit"
+            self.limit = limit
 
 
 def _gap(cost: float, bound: float) -> float:

@@ -24,8 +24,8 @@ from eqsat_opt.extract.families import Families
 from eqsat_opt.extract.problem import Problem
 from eqsat_opt.extract.walk import options_of
 
-
-_COST_STEPS = 1e10  # The solver's tolerances are absolute: it gets whole numbers, with the dearest option at this.
+# The solver's tolerances are absolute, near 1e-7, and its simplex breaks down on costs of 1e10.
+_LARGEST_COST = 1e6
 
 
 class Solution(NamedTuple):
@@ -63,8 +63,8 @@ class Program:
         self._upper: list[float] = []
         self._width = len(problem.options)
         costs = np.array([option.cost for option in problem.options], float)
-        self._unit = float(costs.max()) / _COST_STEPS or 1.0
-        self._costs = (costs / self._unit).round()
+        self._unit = float(costs.max()) / _LARGEST_COST or 1.0
+        self._costs = costs / self._unit
 
         one = self._new_column()
         self._row([one], (), upper=1, equal=True)
@@ -111,7 +111,7 @@ class Program:
 
     def _add_children(self) -> None:
         used = {eclass: self._chosen(indices) for eclass, indices in self._options_of.items()}
-        for eclass, indices in self._options_of.items():
+        for indices in self._options_of.values():
             readers = defaultdict(list)
             for index in indices:
                 for child in self._options[index].children:
