@@ -110,7 +110,9 @@ class _Search:
         window = _window(problem, indices, set(problem.roots))
         eclasses = [option.eclass for option in window.options if families.of[option.eclass] in needed]
         offset = len(problem.families)
-        any_layout = {family: offset + i for i, family in enumerate(dict.fromkeys(map(families.of.get, eclasses)))}
+        any_layout = {
+            family: offset + i for i, family in enumerate(dict.fromkeys(map(families.of.__getitem__, eclasses)))
+        }
         if not any_layout or not self._seconds():
             return 0
         options = [Option(any_layout[families.of[eclass]], (eclass,), 0) for eclass in dict.fromkeys(eclasses)]
@@ -179,7 +181,7 @@ def _acyclic(problem: Problem, chosen: Sequence[int]) -> tuple[dict[int, int] | 
 def _near_fractions(problem: Problem, families: Families, shares: np.ndarray, stuck: list[list[int]]) -> list[int]:
     """Every option in or beside a family that the relaxation left undecided, and elsewhere one for each e-class."""
     options, of = problem.options, families.of
-    fractional = np.flatnonzero((shares > _TOLERANCE) & (shares < 1 - _TOLERANCE))
+    fractional = np.flatnonzero((shares > _TOLERANCE) & (shares < 1 - _TOLERANCE)).tolist()
     loose = {of[options[index].eclass] for index in fractional} | {of[cycle[0]] for cycle in stuck}
     edges = {(of[option.eclass], of[child]) for option in options for child in option.children}
     loose.update([family for edge in edges if not loose.isdisjoint(edge) for family in edge])

@@ -74,7 +74,7 @@ class Program:
     def relax(self, seconds: float) -> Solution:
         """Solves the linear relaxation."""
         matrix, upper, equal = self._matrix(), np.array(self._upper), np.array(self._equal)
-        result = linprog(
+        result = linprog(  # type: ignore[call-overload]  # The stubs lack sparse matrices.
             self._costs @ (usage := self._usage()),
             matrix[~equal],
             upper[~equal],
@@ -92,7 +92,7 @@ class Program:
         upper = np.array(self._upper)
         result = milp(
             self._costs @ (usage := self._usage()),
-            integrality=1,
+            integrality=np.ones(self._width, int),
             bounds=Bounds(0, 1),
             constraints=LinearConstraint(self._matrix(), np.where(self._equal, upper, -np.inf), upper),
             options={"mip_rel_gap": 0, "node_limit": node_limit, "time_limit": seconds},
@@ -112,7 +112,7 @@ class Program:
     def _add_children(self) -> None:
         used = {eclass: self._chosen(indices) for eclass, indices in self._options_of.items()}
         for indices in self._options_of.values():
-            readers = defaultdict(list)
+            readers: dict[int, list[int]] = defaultdict(list)
             for index in indices:
                 for child in self._options[index].children:
                     readers[child] += self._columns[index]

@@ -92,6 +92,7 @@ def generate(value: ir.Value, shape: tuple[int, ...], *, length: int = 1, plain:
         raise EqsatError(f"{value.name} of shape {list(shape)} is too large for this machine's memory")
     name = (value.name or "").lower()
     rng = np.random.default_rng(zlib.crc32(name.encode()))
+    array: np.ndarray
     if plain:
         array = np.ones(shape, np.int8)
     elif _is_float(value):
@@ -168,7 +169,7 @@ def _shapes(inputs: list[ir.Value], given: Shapes, size_of: Callable[[str], int]
     bound = {
         dim.value: size
         for value in inputs
-        if value.name in given and value.shape is not None
+        if value.name and value.name in given and value.shape is not None
         for dim, size in zip(value.shape, given[value.name], strict=True)
         if isinstance(dim, ir.SymbolicDim) and dim.value
     }

@@ -17,18 +17,18 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from eqsat_opt.errors import EqsatError
+from eqsat_opt.model.graphs import all_graphs, captured_values, is_small, stored_bytes, subgraphs
 
 Feeds = Mapping[str, Any]
 """Values by name: an array for a tensor, a list of arrays for a sequence."""
 
-RANDOM_OPS = frozenset(
+_RANDOM_OPS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
 
 _OLDEST_OPSET = 7  # ONNX Runtime lacks many kernels below it.
 _IR_VERSIONS = (4, 10)  # Initializers need not be inputs from 4 on. Newer ones only add types, and may be refused.
 _INLINE_MODEL_BYTES = 16 << 20
-_INLINE_TENSOR_BYTES = 1024  # Shape inference reads small constants, and can't when they are external.
 _PAGE = 4096
 
 
@@ -48,16 +48,33 @@ def session(
 ) -> Iterator[Callable[[Feeds], list[Any]]]:
     """Gives a function like `run`, for feeds with the names, types and ranks of `example`.
 
-    Any value can be fed. If one of `nodes` computes a fed value, the others still read the feed, and `outputs` gives
-    the computed one. Random ops are seeded by the name of their output, so that two copies of a model agree.
+    Any value can be fed. If a fed value is also a constant or computed by one of `nodes`, its readers get the feed and
+    `outputs` gets the other. Random ops are seeded by the name of their output, so that two copies agree.
     """
     wanted = [value.name or "" for value in model.graph.outputs] if outputs is None else outputs
     if nodes is None:
         nodes = _needed_nodes(model.graph, wanted, example)
+    # A generator's state lasts as long as its session, and old opsets convert only at fixed shapes.
+    if _is_old(model) or _draws(model, nodes):
+
+        def compute_afresh(feeds: Feeds) -> list[Any]:
+            with _open(model, feeds, wanted, nodes) as compute:
+                return compute(feeds)
+
+        yield compute_afresh
+    else:
+        with _open(model, example, wanted, nodes) as compute:
+            yield compute
+
+
+@contextmanager
+def _open(
+    model: ir.Model, example: Feeds, wanted: Sequence[str], nodes: Sequence[ir.Node]
+) -> Iterator[Callable[[Feeds], list[Any]]]:
     computed = {value.name for node in nodes for value in node.outputs}
     results = {name: f"{name} (computed)" if name in example else name for name in wanted if name in computed}
     read = {value.name or "": value for node in nodes for value in reads(node)}
-    inputs = [_input_like(value, example[name]) for name, value in read.items() if name in example]
+    inputs = [_input_like(value, example[name], _is_old(model)) for name, value in read.items() if name in example]
     weights = [value for name, value in read.items() if name not in example and value.is_initializer()]
     for value in (value for node in nodes for value in node.outputs):
         if (
@@ -69,10 +86,11 @@ def session(
             raise CannotRun(f"{value.name} of shape {value.shape} is too large for this machine's memory")
 
     def given(name: str, feeds: Feeds) -> Any:
+        weight = model.graph.initializers.get(name)
+        if weight is not None and weight.const_value is not None and not (weight.is_graph_input() and name in feeds):
+            return weight.const_value.numpy()
         if name in feeds:
             return feeds[name]
-        if name in model.graph.initializers and (tensor := model.graph.initializers[name].const_value) is not None:
-            return tensor.numpy()
         raise CannotRun(f"nothing gives the value {name}")
 
     def compute(feeds: Feeds) -> list[Any]:
@@ -86,7 +104,7 @@ def session(
     if not results:
         yield compute
         return
-    proto = _skeleton(model, ir.GraphView(inputs, (), nodes=nodes, name="part"))
+    proto = skeleton(model, ir.GraphView(inputs, (), nodes=nodes, name="part"))
     del proto.graph.value_info[:]  # It may be stale, or hold for other sizes only.
     _seed(proto)
     for node in proto.graph.node:
@@ -105,27 +123,35 @@ def staged(model: ir.Model) -> Iterator[bytes | str]:
     """The model as something that an `InferenceSession` can open, for as long as the context lasts."""
     graph = model.graph
     inputs = [value for value in graph.inputs if model.ir_version >= 4 or not value.is_initializer()]
-    proto = _skeleton(model, ir.GraphView(inputs, graph.outputs, nodes=graph, name=graph.name or "main"))
+    proto = skeleton(model, ir.GraphView(inputs, graph.outputs, nodes=graph, name=graph.name or "main"))
     with _with_weights(proto, graph.initializers.values()) as source:
         yield source
 
 
 def reads(node: ir.Node) -> list[ir.Value]:
     """A node's inputs, and the values that its subgraphs capture."""
-    values = [value for value in node.inputs if value is not None]
-    for attribute in node.attributes.values():
-        if attribute.type in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS) and not attribute.is_ref():
-            for body in [attribute.value] if attribute.type == ir.AttributeType.GRAPH else attribute.value:
-                local = {*body.inputs, *body.initializers.values(), *(out for inner in body for out in inner.outputs)}
-                used = [*(value for inner in body for value in reads(inner)), *body.outputs]
-                values += [value for value in used if value not in local]
-    return values
+    captured = [value for body in subgraphs(node) for value in captured_values(body)]
+    return [value for value in node.inputs if value is not None] + captured
 
 
 def fits_memory(shape: Iterable[int], dtype: ir.DataType) -> bool:
     """Whether a tensor leaves room for a few more like it."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 16 << 30
     return math.prod(shape) * (8 if dtype == ir.DataType.STRING else dtype.itemsize) <= memory / 4
+
+
+def is_random(node: ir.Node) -> bool:
+    return node.op_type in _RANDOM_OPS or (node.op_type == "Dropout" and len(node.inputs) == 3)
+
+
+def _draws(model: ir.Model, nodes: Sequence[ir.Node]) -> bool:
+    """Whether the nodes, or any subgraph or function, may draw random numbers."""
+    _, *bodies = all_graphs(model)
+    return any(is_random(node) for group in (nodes, *bodies) for node in group)
+
+
+def _is_old(model: ir.Model) -> bool:
+    return model.opset_imports.get("", _OLDEST_OPSET) < _OLDEST_OPSET
 
 
 def _needed_nodes(graph: ir.Graph, outputs: Iterable[str], fed: Collection[str]) -> list[ir.Node]:
@@ -138,9 +164,10 @@ def _needed_nodes(graph: ir.Graph, outputs: Iterable[str], fed: Collection[str])
     return nodes[::-1]
 
 
-def _input_like(value: ir.Value, example: Any) -> ir.Value:
+def _input_like(value: ir.Value, example: Any, fixed: bool) -> ir.Value:
     if isinstance(example, np.ndarray):
-        return ir.Value(name=value.name, type=_tensor_type(example), shape=ir.Shape([None] * example.ndim))
+        shape = ir.Shape(example.shape if fixed else [None] * example.ndim)
+        return ir.Value(name=value.name, type=_tensor_type(example), shape=shape)
     if isinstance(example, list) and example and isinstance(example[0], np.ndarray):
         return ir.Value(name=value.name, type=ir.SequenceType(_tensor_type(example[0])))
     return ir.Value(name=value.name, type=value.type)
@@ -150,14 +177,15 @@ def _tensor_type(array: np.ndarray) -> ir.TensorType:
     return ir.TensorType(ir.DataType.from_numpy(array.dtype))
 
 
-def _skeleton(model: ir.Model, graph: ir.GraphView) -> onnx.ModelProto:
+def skeleton(model: ir.Model, graph: ir.GraphView) -> onnx.ModelProto:
+    """A view of the graph, with the opsets and functions of the model."""
     oldest, newest = _IR_VERSIONS
     proto = onnx.ModelProto(
         ir_version=min(max(model.ir_version, oldest), newest),
         opset_import=[onnx.helper.make_opsetid(*opset) for opset in model.opset_imports.items()],
         functions=[ir.serde.serialize_function(function) for function in model.functions.values()],
     )
-    ir.serde.serialize_graph_into(proto.graph, graph)
+    ir.serde.serialize_graph_into(proto.graph, graph)  # type: ignore[arg-type]
     return proto
 
 
@@ -167,7 +195,7 @@ def _seed(proto: onnx.ModelProto) -> None:
         node = nodes.pop()
         nodes += [inner for attribute in node.attribute for inner in attribute.g.node]
         drops = node.op_type == "Dropout" and len(node.input) == 3
-        if (drops or node.op_type in RANDOM_OPS) and all(attribute.name != "seed" for attribute in node.attribute):
+        if (drops or node.op_type in _RANDOM_OPS) and all(attribute.name != "seed" for attribute in node.attribute):
             seed = zlib.crc32(node.output[0].encode()) >> 8
             node.attribute.append(onnx.helper.make_attribute("seed", seed if drops else float(seed)))
 
@@ -176,7 +204,7 @@ def _seed(proto: onnx.ModelProto) -> None:
 def _with_weights(proto: onnx.ModelProto, weights: Iterable[ir.Value]) -> Iterator[bytes | str]:
     """Many weights go to a file one at a time, and ONNX Runtime maps it into memory."""
     tensors = {value.name or "": value.const_value for value in weights if value.const_value is not None}
-    if sum(tensor.nbytes for tensor in tensors.values()) <= _INLINE_MODEL_BYTES:
+    if sum(map(stored_bytes, tensors.values())) <= _INLINE_MODEL_BYTES:
         for name, tensor in tensors.items():
             _add_inline(proto.graph, name, tensor)
         yield _at_supported_opset(proto).SerializeToString()
@@ -186,12 +214,17 @@ def _with_weights(proto: onnx.ModelProto, weights: Iterable[ir.Value]) -> Iterat
         try:
             with path.with_name("weights").open("wb") as file:
                 for name, tensor in tensors.items():
-                    if tensor.nbytes <= _INLINE_TENSOR_BYTES or tensor.dtype == ir.DataType.STRING:
+                    if is_small(tensor):  # Shape inference reads these, and can't when they are external.
                         _add_inline(proto.graph, name, tensor)
                         continue
                     file.write(bytes(-file.tell() % _PAGE))
                     place = ir.ExternalTensor(
-                        "weights", file.tell(), tensor.nbytes, tensor.dtype, shape=ir.Shape(tensor.shape), name=name
+                        "weights",
+                        file.tell(),
+                        tensor.nbytes,
+                        tensor.dtype,
+                        shape=ir.Shape(tensor.shape.numpy()),
+                        name=name,
                     )
                     ir.serde.serialize_tensor_into(proto.graph.initializer.add(), place)
                     tensor.tofile(file)  # type: ignore[attr-defined]

@@ -1,0 +1,96 @@
+"""How far apart two values are, and how far apart rounding can put them."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+TOLERANCES = {
+    ir.DataType.DOUBLE: 1e-9,
+    ir.DataType.FLOAT: 1e-4,
+    ir.DataType.FLOAT16: 1e-2,
+    ir.DataType.BFLOAT16: 5e-2,
+}
+"""As a share of the value's range. Every other type must match exactly."""
+
+_MOVES_DATA = frozenset(
+    """Compress Concat Constant ConstantOfShape DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Pad
+    Reshape Shape Size Slice SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze Where""".split()  # noqa: SIM905
+)
+_MASK_MAGNITUDE = 5e3
+_MASK_GAP = 100
+
+
+class Error(NamedTuple):
+    """Differences between elements, as shares of the expected value's range."""
+
+    largest: float
+    mean: float
+    mismatch: str | None = None
+    """Set if the values can't be compared element by element. The figures are then infinite."""
+
+
+def tolerance_of(nodes: Iterable[ir.Node]) -> float | None:
+    """The tolerance of the coarsest type that the nodes are known to compute in; None if they only move data."""
+    computing = [node for node in nodes if node.domain or node.op_type not in _MOVES_DATA]
+    dtypes = {value.dtype for node in computing for value in (*node.inputs, *node.outputs) if value and value.dtype}
+    return max((TOLERANCES.get(dtype, 0) for dtype in dtypes), default=0) if computing else None
+
+
+def tolerance_for(value: Any) -> float:
+    """The tolerance of a value's own type."""
+    if isinstance(value, list):
+        return max(map(tolerance_for, value), default=0)
+    return TOLERANCES.get(ir.DataType.from_numpy(value.dtype), 0) if isinstance(value, np.ndarray) else 0
+
+
+def error_between(expected: Any, actual: Any) -> Error:
+    """Takes whatever ONNX Runtime returns: tensors, sequences, maps and absent optionals."""
+    if isinstance(expected, dict) and isinstance(actual, dict) and expected.keys() == actual.keys():
+        return error_between(np.array(list(expected.values())), np.array([actual[key] for key in expected]))
+    if isinstance(expected, list) and isinstance(actual, list) and len(expected) == len(actual):
+        return max(map(error_between, expected, actual), key=lambda error: error.largest, default=Error(0, 0))
+    if not (isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray)):
+        same = all(np.isscalar(value) or value is None for value in (expected, actual)) and expected == actual
+        return Error(0, 0) if same else _mismatch("is another kind of value, or of another length")
+    if expected.dtype != actual.dtype:
+        return _mismatch(f"has the type {actual.dtype}, not {expected.dtype}")
+    if expected.shape != actual.shape:
+        return _mismatch(f"has the shape {list(actual.shape)}, not {list(expected.shape)}")
+    if np.array_equal(expected, actual):
+        return Error(0, 0)
+    if expected.dtype == object:
+        return _mismatch("holds other strings")
+
+    exact = not tolerance_for(expected)
+    wide = np.promote_types(expected.dtype, np.float32)
+    expected, actual = expected.astype(wide, copy=False).ravel(), actual.astype(wide, copy=False).ravel()
+    finite = np.isfinite(expected) & np.isfinite(actual)
+    if not finite.all():
+        if not np.array_equal(expected[~finite], actual[~finite], equal_nan=True):
+            return _mismatch("has NaN or infinity in other places")
+        expected, actual, exact = expected[finite], actual[finite], False
+    if not expected.size:
+        return Error(0, 0)
+    magnitudes = np.abs(expected)
+    with np.errstate(over="ignore"):
+        errors = np.abs(actual - expected) / np.maximum(magnitudes, _range(magnitudes))
+        # Integers that differ may round to one float.
+        return Error(max(float(errors.max()), math.ulp(1) * exact), float(errors.mean(dtype=np.float64)))
+
+
+def _range(magnitudes: np.ndarray) -> float:
+    """The largest magnitude, leaving out masks such as -1e4 or -3e38: they would hide every other error."""
+    largest = float(magnitudes.max())
+    if largest >= _MASK_MAGNITUDE:
+        large = magnitudes >= _MASK_MAGNITUDE
+        rest = float(magnitudes[~large].max(initial=0))
+        if 0 < rest * _MASK_GAP < magnitudes[large].min():
+            return rest
+    return largest or 1
+
+
+def _mismatch(reason: str) -> Error:
+    return Error(math.inf, math.inf, reason)
