@@ -22,6 +22,8 @@ from eqsat_opt.extract.walk import cycles, follow, shallowest
 _TOLERANCE = 1e-6
 _GAP_NOISE = 1e-9
 _EXACT_OPTIONS = 300  # Up to this size, branch and bound sees the whole problem.
+_NEAR_OPTIONS = 600
+_WHOLE_WINDOWS = 4  # Up to this many windows, one program is as fast, and its bound is tighter.
 _CYCLE_ROUNDS = 30
 _RUNS_PER_WINDOW = 5  # One more run is solved with them, to see what their choices cost further down.
 
@@ -42,7 +44,7 @@ class IlpExtractor:
             return Choice({}, 0.0, 0.0)
         search = _Search(self.node_limit, time.monotonic() + (math.inf if self.time_limit is None else self.time_limit))
         pruned = prune(problem)
-        if len(pruned.problem.options) <= 2 * self.window:
+        if len(pruned.problem.options) <= _WHOLE_WINDOWS * self.window:
             picks, bound = search.whole(pruned.problem)
         else:
             picks, bound = search.in_windows(pruned.problem, self.window)
@@ -80,7 +82,10 @@ class _Search:
         if len(problem.options) <= _EXACT_OPTIONS:
             picks, exact_bound = self._branch(problem)
             return picks, max(bound, exact_bound)
-        kept = _near_fractions(problem, families, shares, stuck)
+        # The solver's work before it branches has no limit but the size of what it is given.
+        kept = sorted({*np.flatnonzero(shares > _TOLERANCE).tolist(), *greedy_dag_extractor(problem).options.values()})
+        if len(near := _near_fractions(problem, families, shares, stuck)) <= _NEAR_OPTIONS:
+            kept = sorted(near.union(kept))
         local = prune(_only(problem, kept))
         picks, _ = self._branch(local.problem)
         return {eclass: kept[index] for eclass, index in local.restore(picks).items()}, bound
@@ -178,14 +183,11 @@ def _acyclic(problem: Problem, chosen: Sequence[int]) -> tuple[dict[int, int] | 
         return None, cycles((option.eclass, child) for option in stuck for child in option.children)
 
 
-def _near_fractions(problem: Problem, families: Families, shares: np.ndarray, stuck: list[list[int]]) -> list[int]:
-    """Every option in or beside a family that the relaxation left undecided, and elsewhere one for each e-class."""
+def _near_fractions(problem: Problem, families: Families, shares: np.ndarray, stuck: list[list[int]]) -> set[int]:
+    """Every option in or beside a family that the relaxation left undecided."""
     options, of = problem.options, families.of
     fractional = np.flatnonzero((shares > _TOLERANCE) & (shares < 1 - _TOLERANCE)).tolist()
     loose = {of[options[index].eclass] for index in fractional} | {of[cycle[0]] for cycle in stuck}
     edges = {(of[option.eclass], of[child]) for option in options for child in option.children}
     loose.update([family for edge in edges if not loose.isdisjoint(edge) for family in edge])
-    kept = {index for family in loose for index in families.options[family]}
-    kept.update(np.flatnonzero(shares > _TOLERANCE).tolist())
-    covered = {options[index].eclass for index in kept}
-    return sorted(kept.union(index for eclass, index in shallowest(problem).items() if eclass not in covered))
+    return {index for family in loose for index in families.options[family]}

@@ -9,10 +9,12 @@ half-chosen child, so that what is paid halves at each layer. Flows, which are c
   ends at a chosen source.
 - Readers that can't both be primary, such as a fused op and the first of its parts, add up in one flow. Others each
   have their own, and share the options that carry them.
+- Where alternatives part and meet again in a family that others read too, halving would return. So from each fork,
+  and each family that every choice needs, a *path* of primary sources leads on to the next such family.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,12 +22,13 @@ import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 from scipy.sparse import csr_array
 
-from eqsat_opt.extract.families import Families
+from eqsat_opt.extract.families import Families, always_needed
 from eqsat_opt.extract.problem import Problem
 from eqsat_opt.extract.walk import options_of
 
 # The solver's tolerances are absolute, near 1e-7, and its simplex breaks down on costs of 1e10.
 _LARGEST_COST = 1e6
+_PATH_FAMILIES = 24
 
 
 class Solution(NamedTuple):
@@ -40,8 +43,11 @@ class Solution(NamedTuple):
 class _Way:
     """The sources of one family that read the same families."""
 
+    reads: tuple[int, ...]
     unvisited: int
     """How many of those families are still to come."""
+    columns: list[int] = field(default_factory=list)
+    """Their sum says whether one of the sources is primary."""
     excludes: set["_Way"] = field(default_factory=set)
     """Ways that are never primary along with this one."""
 
@@ -68,7 +74,8 @@ class Program:
 
         one = self._new_column()
         self._row([one], (), upper=1, equal=True)
-        self._add_flows(problem.roots, families, one)
+        ways_of = self._add_flows(problem.roots, families, one)
+        self._add_paths(ways_of, always_needed(problem, families))
         self._add_children()
 
     def relax(self, seconds: float) -> Solution:
@@ -119,12 +126,14 @@ class Program:
             for child, columns in readers.items():
                 self._row(columns, used[child])
 
-    def _add_flows(self, roots: Iterable[int], families: Families, one: int) -> None:
+    def _add_flows(self, roots: Iterable[int], families: Families, one: int) -> dict[int, list[_Way]]:
+        """Returns the ways of each family that flows reach."""
+        ways_of = {}
         demands: dict[int, dict[_Way, _Demand]] = defaultdict(dict)
         for root in roots:
-            demands[families.of[root]][_Way(1)] = {root: [one]}
+            demands[families.of[root]][_Way((families.of[root],), 1)] = {root: [one]}
         for family, indices in families.options.items():
-            readers = demands.pop(family, None)
+            readers = demands.pop(family, {})
             if not readers:
                 continue
             converts = {
@@ -137,18 +146,45 @@ class Program:
 
             for reader in readers:
                 reader.unvisited -= 1
-            excluded = {way for way in set.intersection(*(way.excludes for way in readers)) if way.unvisited}
+            common = set.intersection(*(way.excludes for way in readers))
+            excluded = {way for way in common if way.unvisited}
             ways: dict[frozenset[int], _Way] = {}
             for index, column in primary.items():
                 reads = {families.of[child]: child for child in self._options[index].children}
                 if (key := frozenset(reads)) not in ways:
-                    ways[key] = _Way(len(reads))
+                    ways[key] = _Way(tuple(reads), len(reads))
+                ways[key].columns.append(column)
                 for read, child in reads.items():
                     demands[read].setdefault(ways[key], {}).setdefault(child, []).append(column)
             for way in ways.values():
                 way.excludes = excluded.union(ways.values()) - {way}
             for way in excluded:
                 way.excludes.update(ways.values())
+            ways_of[family] = list(ways.values())
+        return ways_of
+
+    def _add_paths(self, ways_of: Mapping[int, Sequence[_Way]], needed: Set[int]) -> None:
+        """A path takes each way's nearest family that is not always needed. Paths from forks cover the others."""
+        position = {family: place for place, family in enumerate(ways_of)}
+        forks = {read for ways in ways_of.values() for way in ways if len(way.reads) > 1 for read in way.reads}
+        for origin, ways in ways_of.items():
+            if origin in needed:
+                self._row([column for way in ways for column in way.columns], (), upper=1, equal=True)
+            if len(ways) == 1 or not (origin in needed or origin in forks):
+                continue
+            inflows: dict[int, list[int]] = defaultdict(list)
+            steps = [(way, way.columns) for way in ways]
+            for _ in range(_PATH_FAMILIES):
+                for way, columns in steps:
+                    if onward := [read for read in way.reads if read not in needed]:
+                        inflows[min(onward, key=position.__getitem__)] += columns
+                if not inflows:
+                    break
+                family = min(inflows, key=position.__getitem__)
+                steps = [(way, [self._new_column()]) for way in ways_of[family]]
+                self._row(inflows.pop(family), [column for _, [column] in steps], equal=True)
+                for way, columns in steps:
+                    self._row(columns, way.columns)
 
     def _add_family(
         self, demands: Sequence[_Demand], indices: Sequence[int], converts: dict[int, int]
@@ -167,7 +203,8 @@ class Program:
         for flow in flows:
             self._row([column for index, column in flow.items() if index not in converts], list(primary.values()))
             for index, column in flow.items():
-                self._row([column], self._columns[index])
+                # The first flow, if there is any, picks the primary.
+                self._row([column], [primary[index]] if flow is flows[0] and index in primary else self._columns[index])
         return primary
 
     def _add_flow(self, demand: _Demand, converts: dict[int, int]) -> dict[int, int]:
@@ -218,14 +255,21 @@ class Program:
 
 
 def _merge_exclusive(readers: dict[_Way, _Demand]) -> list[_Demand]:
-    groups: list[tuple[set[_Way], _Demand]] = []
-    group_of: dict[_Way, int] = {}
-    for way, demand in readers.items():
-        candidates = {group_of[other] for other in way.excludes if other in group_of}
-        group = group_of[way] = min((i for i in candidates if groups[i][0] <= way.excludes), default=len(groups))
-        if group == len(groups):
-            groups.append((set(), defaultdict(list)))
-        groups[group][0].add(way)
-        for eclass, columns in demand.items():
-            groups[group][1][eclass] += columns
-    return [demand for _, demand in groups]
+    """Covers the readers with groups in which each excludes all the others, and adds up each group's demands."""
+    order = {way: position for position, way in enumerate(readers)}
+    covered: set[_Way] = set()
+    merged = []
+    for first in readers:
+        if first in covered:
+            continue
+        group = {first: None}
+        for way in sorted(first.excludes & order.keys(), key=lambda way: (way in covered, order[way])):
+            if way.excludes.issuperset(group):
+                group[way] = None
+        covered.update(group)
+        demand: _Demand = defaultdict(list)
+        for way in group:
+            for eclass, columns in readers[way].items():
+                demand[eclass] += columns
+        merged.append(demand)
+    return merged

@@ -34,7 +34,7 @@ def test_equals_brute_force(first_seed):
             with pytest.raises(Infeasible):
                 IlpExtractor()(problem)
             continue
-        exact, windowed = IlpExtractor()(problem), IlpExtractor(window=2)(problem)
+        exact, windowed = IlpExtractor()(problem), IlpExtractor(window=1)(problem)
         assert (exact.cost, exact.gap, exact.limit) == (optimum, 0, None), seed
         assert windowed.cost * (1 - windowed.gap) <= optimum + 1e-6, seed
         for choice in (exact, windowed, greedy_dag_extractor(problem), tree_extractor(problem)):
@@ -82,12 +82,12 @@ def test_the_start_wins_a_tie():
 
 def test_windows_lose_little_on_a_residual_net():
     problem = residual_net(blocks=20, layouts=4)
-    whole, windowed = IlpExtractor()(problem), IlpExtractor(window=800)(problem)
+    whole, windowed = IlpExtractor()(problem), IlpExtractor(window=600)(problem)
     assert_valid(problem, windowed)
     assert whole.gap < 0.002
     assert windowed.gap < 0.01
     assert windowed.cost <= whole.cost * 1.001 < greedy_dag_extractor(problem).cost
-    assert IlpExtractor(window=800)(problem) == windowed
+    assert IlpExtractor(window=600)(problem) == windowed
 
 
 def test_a_time_limit_gives_the_best_known():
