@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from eqsat_opt.costs.signature import Price, Signature, Step
-from eqsat_opt.costs.work import GATHERS, PERMUTES, work
+from eqsat_opt.costs.work import GATHERS, PERMUTES, VIEWS, work
 
 _NODE_MICROS = 1.0
 _BYTES_PER_MICRO = 20_000
@@ -25,7 +25,9 @@ def formula(signature: Signature) -> float:
 def _step_micros(signature: Signature, step: Step) -> float:
     moved, flops = work(signature, step)
     nodes = 1.0
-    if step.op_type in PERMUTES:  # Dearer than a Reshape, however small the tensor.
+    if step.op_type in VIEWS:
+        nodes = 0.25
+    elif step.op_type in PERMUTES:  # Dearer than a few Reshapes, however small the tensor.
         nodes = 1.5
     elif step.op_type in GATHERS:  # Dearer than the Reshape, Transpose and Reshape that move the same data.
         nodes, moved = 4.0, 2 * moved

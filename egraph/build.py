@@ -82,8 +82,12 @@ def trimmed(x: Term) -> Term:
 
 
 def take(x: Term, axis: int, indices: Sequence[int], **notes: Any) -> Term:
-    """Notes that rules read: `sole` if nothing else in the model reads x; `undo`, indices that take x back out of
-    the result; `index_shape`, the shape of a Gather's indices."""
+    """Rules read these notes:
+
+    joins         set if nothing else reads x: past how many ops with several operands the Take may move up
+    undo          indices that take x back out of the result
+    index_shape   the shape of a Gather's indices
+    """
     indices = tuple(indices)
     if not x or (len(indices) == x.shape[axis] and indices == tuple(range(len(indices)))):
         return x

@@ -14,6 +14,8 @@ from eqsat_opt.egraph.terms import ABSENT, Term
 from eqsat_opt.egraph.views import View, is_static, static
 from eqsat_opt.model.dims import Dim, product
 
+_JOINS = 4
+
 
 @dataclass
 class Node:
@@ -23,8 +25,8 @@ class Node:
     outputs: Sequence[Term]
     """For the types."""
     opset: int
-    sole: bool
-    """Nothing else reads the first operand."""
+    notes: dict[str, int]
+    """For a Take of the first operand."""
 
     @property
     def x(self) -> Term:
@@ -78,7 +80,7 @@ def decode(node: ir.Node, args: Sequence[Term], outputs: Sequence[Term], opset: 
         return ()
     attrs.pop("consumed_inputs", None)
     sole = node.inputs[0] is not None and len(node.inputs[0].uses()) == 1
-    operands = Node(node.op_type, list(args), attrs, outputs, opset, sole)
+    operands = Node(node.op_type, list(args), attrs, outputs, opset, {"joins": _JOINS} if sole else {})
     terms = decoder(operands) if _lift(operands) else None
     return () if terms is None else [terms] if isinstance(terms, Term) else terms
 
@@ -268,7 +270,7 @@ def _slice(node: Node) -> Decoded:
         if not changed:
             return node.x
         if len(changed) == 1 and len(picks[changed[0]]) <= MAX_INDICES:
-            return build.take(node.x, changed[0], picks[changed[0]], sole=node.sole)
+            return build.take(node.x, changed[0], picks[changed[0]], **node.notes)
     if node.opset < 10:
         return node.term(node.x, *(build.literal(node.attrs.pop(name)) for name in ("starts", "ends")))
     return node.term()
@@ -286,7 +288,7 @@ def _gather(node: Node) -> Decoded:
     if indices.is_constant and isinstance(size, int) and static(flat.shape)[0] <= MAX_INDICES:
         entries = flat.array()
         if np.all((-size <= entries) & (entries < size)) and not x.is_constant:
-            taken = build.take(x, axis, (entries % size).tolist(), sole=node.sole, index_shape=indices.shape)
+            taken = build.take(x, axis, (entries % size).tolist(), **node.notes, index_shape=indices.shape)
             return build.reshape(taken, node.y.shape)
     return build.reshape(
         node.term(x, flat, index_shape=indices.shape).on(shape=x.resized(axis, flat.shape[0])), node.y.shape

@@ -15,7 +15,7 @@ from eqsat_opt.model.dim_arithmetic import DimBuilder
 from eqsat_opt.model.graphs import Names, constant_of, nested_graphs, remove_dead
 from eqsat_opt.model.shapes import to_ir_shape
 
-BOOKKEEPING = ("node", "output", "parts", "index_shape", "members")
+BOOKKEEPING = ("node", "output", "parts", "index_shape")
 """Attributes of a spelling's ops that are not ONNX's."""
 
 

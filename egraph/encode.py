@@ -81,6 +81,7 @@ def _welded_operands(node: ir.Node) -> list[ir.Value]:
 class _Encoder:
     def __init__(self, model: ir.Model, egraph: EGraph, frozen: Container[int]) -> None:
         self.result, self.egraph, self.frozen = Encoded(model), egraph, frozen
+        self._biased: dict[ir.Node, Term] = {}
 
     def term(self, value: ir.Value | None) -> Term:
         if value is None:
@@ -118,8 +119,22 @@ class _Encoder:
             meanings = decode(node, used[0].args, used, self.result.opset)
             if node.op_type == "Shape" and not node.domain and (dims := contents_of(node.outputs[0])):
                 meanings = [Term("Dims", (), ir.DataType.INT64, (len(dims),), {"dims": dims})]
+        if meanings and not source.quantized and node.op_type in ("MatMul", "Add"):
+            meanings = self._with_bias(node, meanings[0])
         for i, spelling in enumerate(used):
             self.define(node.outputs[spelling["output"]], meanings[i] if meanings else None, spelling, source)
+
+    def _with_bias(self, node: ir.Node, meaning: Term) -> Sequence[Term]:
+        """A MatMul that only a bias reads is one Linear with it, which halves the terms that rules derive from both."""
+        result = node.outputs[0]
+        if meaning.kind == "Linear" and len(result.uses()) == 1 and not result.is_graph_output():
+            (reader,) = result.consumers()
+            biases = [self.term(value) for value in reader.inputs if value and constant_of(value) is not None]
+            is_bias = reader.op_type == "Add" and not reader.domain and reader.graph is node.graph and biases
+            if is_bias and biases[0].shape == meaning.shape[-1:] and not _ends_quantized(reader):
+                self._biased[reader] = meaning.on(*meaning.args[:2], biases[0])
+                return ()
+        return [self._biased.get(node, meaning)]
 
     def add_idiom(self, idiom: Idiom, site: int) -> None:
         x = self.term(idiom.source)

@@ -42,8 +42,8 @@ class Viewed:
         self.kinds = _kind_set(kinds)
 
 
-Pattern = Op | Viewed | tuple[Op, Op]
-"""With a pair of `Op`s, the function returns a pair of right sides."""
+Pattern = Op | Viewed | tuple[Op, ...]
+"""With several `Op`s, the function returns a right side for each. With one, it may return alternatives."""
 RightSide = Term | tuple[Term, ...] | None
 
 
@@ -63,6 +63,14 @@ class Rule:
     """Its right side is a spelling for the extractor. No rule matches it."""
     relayouts: bool = False
     """Its right side is the same op in another layout, which stands in for the op in other rules."""
+    in_every_layout: bool = False
+    """It applies to each layout of an op. Other rules apply to one, since their right sides get layouts too."""
+    respells: bool = False
+    """It writes an op as another. Such rules undo each other, so none applies to what one has led to."""
+    depth: int = 20
+    """It applies to terms that fewer rewrites than this have led to, changes of layout aside."""
+    least_gain: float = 0.0
+    """The share of the whole model's latency that it must save, because it has a price that latency doesn't show."""
     keeps_units: bool = False
     """It keeps DequantizeLinear-op-QuantizeLinear units whole, so it may match their parts."""
     budget: int = 3
@@ -103,7 +111,7 @@ def to_egglog(index: int, pattern: Pattern, kind_number: KindNumbers) -> egglog.
         return call
 
     def match(op: Op) -> Call:
-        call = bind(op.kinds)
+        call = bind(op.kinds, originals=isinstance(pattern, tuple))
         for i, operand in enumerate(op.operands):
             if operand is not None:
                 tensor = var(f"tensor_{operand if isinstance(operand, str) else next(fresh)}", Tensor)
@@ -128,11 +136,11 @@ def to_egglog(index: int, pattern: Pattern, kind_number: KindNumbers) -> egglog.
     return egglog.rule(*facts).then(matched(index, a, b, c, *where))
 
 
-def _roots(pattern: Op | tuple[Op, Op]) -> tuple[Op, ...]:
+def _roots(pattern: Op | tuple[Op, ...]) -> tuple[Op, ...]:
     return pattern if isinstance(pattern, tuple) else (pattern,)
 
 
-def _ops(pattern: Op | tuple[Op, Op]) -> Iterator[Op]:
+def _ops(pattern: Op | tuple[Op, ...]) -> Iterator[Op]:
     for op in _roots(pattern):
         yield op
         for operand in op.operands:
@@ -140,7 +148,7 @@ def _ops(pattern: Op | tuple[Op, Op]) -> Iterator[Op]:
                 yield from _ops(operand)
 
 
-def assemble(pattern: Op | tuple[Op, Op], terms: list[Term], position: int) -> tuple[list[Term], list[Term]]:
+def assemble(pattern: Op | tuple[Op, ...], terms: list[Term], position: int) -> tuple[list[Term], list[Term]]:
     """The matched terms, each with the matched terms as its operands, and those of them that are left sides."""
     result: list[Term] = []
 

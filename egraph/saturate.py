@@ -17,7 +17,6 @@ from eqsat_opt.egraph.views import View
 
 _SHAPES_PER_ORDER = 2
 """How many layouts of one op may differ by a Reshape alone, so that they don't crowd out real alternatives."""
-_MAX_DEPTH = 20
 
 
 @dataclass(frozen=True)
@@ -73,6 +72,7 @@ class EGraph:
 
     def __init__(self, rules: Sequence[Rule], float_types: Sequence[ir.DataType] = (ir.DataType.FLOAT,)) -> None:
         self._rules, self._float_types = rules, float_types
+        self._respellings = {rule.name for rule in rules if rule.respells}
         self._engine = Engine()
         self._terms: list[Term] = []
         self._sources: list[Source] = []
@@ -188,15 +188,17 @@ class EGraph:
         sources = [self._sources[n] for n in numbers]
         # A match counts once, whatever layout it was found in: its right side gets other layouts of its own.
         prototypes = [n if s.prototype is None else s.prototype for n, s in zip(numbers, sources, strict=True)]
-        match = (index, *(numbers if rule.final else prototypes), position, view)
+        match = (index, *(numbers if rule.in_every_layout else prototypes), position, view)
         account: tuple[Hashable, ...] = (index, a) if rule.relayouts else (index, *(s.site for s in sources), position)
         depth = max(source.depth for source in sources) + (not rule.relayouts)
-        if match in self._answered or self._spent[account] >= rule.budget or depth > _MAX_DEPTH:
+        if match in self._answered or self._spent[account] >= rule.budget or depth > rule.depth:
             return
         terms = [self._terms[n] for n in numbers]
         if not rule.exact and any(term.dtype not in self._float_types for term in terms):
             return
         if not rule.keeps_units and any(source.quantized for source in sources):
+            return
+        if rule.respells and any(name in self._respellings for source in sources for name in source.rules):
             return
         accounts = [account]
         assert rule.function

@@ -1,7 +1,7 @@
 """One saturated graph, from which any number of models can be extracted."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -32,7 +32,7 @@ class Space:
     max_rank: int | None = None
     measured: bool = False
     limits: Limits = Limits()  # noqa: RUF009
-    frozen: Container[int] = ()
+    frozen: Collection[int] = ()
     """The indices of nodes that stay as they are."""
 
 

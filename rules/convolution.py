@@ -1,7 +1,8 @@
 """One convolution, several spellings."""
 
 from collections.abc import Sequence
-from itertools import groupby, product as combinations
+from itertools import groupby
+from itertools import product as combinations
 
 from eqsat_opt.egraph.build import (
     add,
@@ -21,14 +22,14 @@ from eqsat_opt.egraph.rule import Op, Viewed, rule
 from eqsat_opt.egraph.spell import progression
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import View, is_static, static
-from eqsat_opt.model.dims import Shape, divide, product
+from eqsat_opt.model.dims import Dim, Shape, divide, product
 from eqsat_opt.rules._weights import groups, has_unit, is_dense, is_padded, is_pointwise, kernel
 
 Offsets = Sequence[Sequence[int]]
 """For each spatial axis, where each tap of a kernel reads, relative to the stride's grid."""
 
 
-@rule(Viewed("Conv"), budget=1)
+@rule(Viewed("Conv"), respells=True, budget=1)
 def patches_are_linear(op: Term, position: int, how: View) -> Term | None:
     """Conv(x, w) = View(View(x) @ View(w)), where the kernel is as large as the stride, as for a 1x1 Conv"""
     if position not in (0, RESULT) or how.target[-1:] != how.source[1:2] or op["strides"] != kernel(op):
@@ -45,7 +46,14 @@ def patches_are_linear(op: Term, position: int, how: View) -> Term | None:
     return move_axis(linear(patches, weight, op.args[2]), -1, 1)
 
 
-@rule(Viewed("Linear"), budget=1)
+def _as_conv(op: Term, batch: Dim, space: Sequence[Dim]) -> Term:
+    inputs, outputs = op.args[1].shape
+    image = move_axis(reshape(op.x, (batch, *space, inputs)), -1, 1)
+    weight = reshape(transpose(op.args[1], (1, 0)), (outputs, inputs, *(1,) * len(space)))
+    return reshape(move_axis(conv(image, weight, op.args[2]), 1, -1), op.shape)
+
+
+@rule(Viewed("Linear"), respells=True, budget=1)
 def linear_is_conv(op: Term, position: int, how: View) -> Term | None:
     """x @ w = View(Conv(View(x), View(w))), with a 1x1 kernel"""
     if position not in (0, RESULT) or len(how.target) < 3 or not op.has_constant_parameters or not how.moves_data:
@@ -54,10 +62,18 @@ def linear_is_conv(op: Term, position: int, how: View) -> Term | None:
     back = how.then(View.transpose(how.target, (0, *range(2, len(how.target)), 1)))
     if back is None or back.moves_data or channels != how.source[-1]:
         return None
-    inputs, outputs = op.args[1].shape
-    image = move_axis(reshape(op.x, (batch, *space, inputs)), -1, 1)
-    weight = reshape(transpose(op.args[1], (1, 0)), (outputs, inputs, *(1,) * len(space)))
-    return reshape(move_axis(conv(image, weight, op.args[2]), 1, -1), op.shape)
+    return _as_conv(op, batch, space)
+
+
+@rule(Op("Linear"), measured=True, final=True, respells=True)
+def rows_are_pixels(op: Term) -> Term | None:
+    """x @ w = View(Conv(View(x), View(w))), with the rows of x as an image"""
+    batch, *space = op.shape[:-1]
+    if not op.has_constant_parameters:
+        return None
+    if op.rank != 4 and (op.rank == 2 or is_static(op.shape)):
+        batch, space = 1, [batch, *space]
+    return _as_conv(op, batch, space if op.rank == 4 else (1, product(space)))
 
 
 def _offsets(op: Term) -> list[Sequence[int]]:
@@ -168,7 +184,7 @@ def _repeats(resize: Term) -> bool:
     )
 
 
-@rule(Op("Resize"), exact=True, final=True, budget=8)
+@rule(Op("Resize"), exact=True, final=True, in_every_layout=True, budget=8)
 def resize_modes_coincide(op: Term) -> Term | None:
     """At whole scales, Resize with half-pixel centres is the same in all its variants, and nearest is a plain repeat"""
     mode = op.attrs.get("coordinate_transformation_mode")

@@ -131,7 +131,7 @@ def pad_into_conv(op: Term, pad: Term) -> Term | None:
     return op.on(pad.x, pads=tuple(a + b for a, b in zip(op["pads"], pads[2:rank] + pads[rank + 2 :], strict=True)))
 
 
-@rule(Op("Affine"), final=True)
+@rule(Op("Affine"), final=True, in_every_layout=True)
 def affine_is_batch_norm(op: Term) -> Term | None:
     """x * s + t = BatchNorm(x, s, t, mean=0, variance=1), in one pass"""
     vectors = _channel_vectors(op, 1) if op.rank >= 2 else None
@@ -147,14 +147,14 @@ def _per_channel(x: Term, scale: Term, shift: Term) -> Term | None:
     return gain and conv(x, along(gain, 0, 4), shift, group=x.shape[1])
 
 
-@rule(Op("Affine"), final=True, measured=True)
+@rule(Op("Affine"), final=True, in_every_layout=True, measured=True)
 def affine_is_depthwise(op: Term) -> Term | None:
     """x * s + t = a depthwise 1x1 Conv"""
     vectors = _channel_vectors(op, 1) if op.rank == 4 else None
     return vectors and _per_channel(op.x, op.args[1], vectors[1])
 
 
-@rule(Op(["LeakyRelu", "Clip"]), final=True, measured=True)
+@rule(Op(["LeakyRelu", "Clip"]), final=True, in_every_layout=True, measured=True)
 def activation_rides_conv(op: Term) -> Term | None:
     """f(x) = f(Conv(x, identity)), which a runtime may fuse and keep in its own layout"""
     same = _per_channel(op.x, ABSENT, ABSENT) if op.rank == 4 else None

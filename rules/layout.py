@@ -22,7 +22,7 @@ def commute(op: Term, position: int, how: View) -> Term | None:
     return moved and view(moved[0], moved[1].inverse())
 
 
-@rule(Op([*REDUCTIONS, "ArgMax", "ArgMin"]), exact=True, final=True, keeps_units=True, budget=8)
+@rule(Op([*REDUCTIONS, "ArgMax", "ArgMin"]), exact=True, final=True, in_every_layout=True, keeps_units=True, budget=8)
 def reduction_drops_axes(op: Term) -> Term:
     """Reduce(x, keepdims=1) = Unsqueeze(Reduce(x, keepdims=0))"""
     axes = op.attrs.get("axes") or (op["axis"],)
@@ -31,7 +31,7 @@ def reduction_drops_axes(op: Term) -> Term:
     )
 
 
-@rule(Op(["Gather", "Take"]), exact=True, final=True, keeps_units=True, budget=8)
+@rule(Op(["Gather", "Take"]), exact=True, final=True, in_every_layout=True, keeps_units=True, budget=8)
 def gather_of_any_rank(op: Term) -> Term | None:
     """Gather(x, Flatten(indices)) = Reshape(Gather(x, indices))"""
     axis = op["axis"]
@@ -52,7 +52,7 @@ def _flips(how: View) -> bool:
     return rank >= 2 and how.moves_data and how == View.transpose(how.source, [*range(rank - 2), rank - 1, rank - 2])
 
 
-@rule(Viewed(["MatMul", "Linear"]), exact=True, relayouts=True)
+@rule(Viewed(["MatMul", "Linear"]), exact=True, relayouts=True, respells=True)
 def product_transposes(op: Term, position: int, how: View) -> Term | None:
     """A @ B = Transpose(Transpose(B) @ Transpose(A))"""
     if not _flips(how) or position not in ((RESULT, 0) if op.kind == "Linear" else (RESULT,)):
@@ -132,7 +132,7 @@ def _on_spatial_axes(op: Term, order: Sequence[int | None]) -> Term:
     return view(moved, result.inverse())
 
 
-@rule(Viewed(WINDOWS), exact=True, relayouts=True)
+@rule(Viewed(WINDOWS), exact=True, relayouts=True, respells=True)
 def window_commutes(op: Term, position: int, how: View) -> Term | None:
     """Conv(View(x), w) = View(Conv(x, View(w))), where the view reorders spatial axes or adds one; pools too"""
     if position not in (0, RESULT) or how.target[:2] != how.source[:2] or op.attrs.get("storage_order"):
@@ -148,7 +148,7 @@ def window_commutes(op: Term, position: int, how: View) -> Term | None:
     return None
 
 
-@rule(Op(WINDOWS), exact=True, measured=True)
+@rule(Op(WINDOWS), exact=True, measured=True, respells=True)
 def window_in_2d(op: Term) -> Term | None:
     """Conv1d(x, w) = Squeeze(Conv2d(Unsqueeze(x), Unsqueeze(w))); pools too"""
     return _on_spatial_axes(op, [None, 0]) if op.rank == 3 else None

@@ -93,23 +93,29 @@ def _size(constant: Term) -> int:
     return static([product(constant.shape)])[0]
 
 
-@rule((Op(MIXERS, "x"), Op(MIXERS, "x")), measured=True, budget=1)
-def merge_in_parallel(first: Term, second: Term) -> tuple[Term, ...] | None:
+def _side_by_side(*ops: Term) -> tuple[Term, ...] | None:
+    settings = ("strides", "dilations", "pads")
+    geometries = {(op.kind, kernel(op), bool(op.args[2]), *map(op.attrs.get, settings)) for op in ops}
+    numbers, weights = [op.number or 0 for op in ops], {op.args[1].attrs.get("value") for op in ops}
+    if not all(map(is_dense, ops)) or len(geometries) > 1 or len(weights) < len(ops) or numbers != sorted(numbers):
+        return None
+    first, axis = ops[0], channel_axis(ops[0])
+    bias = first.args[2] and concat([op.args[2] for op in ops], 0)
+    merged = with_taps(first, first.x, concat([taps(op) for op in ops], 1), bias)
+    attrs = {"axis": axis, "parts": tuple((op.dtype, op.shape[axis]) for op in ops)}
+    return tuple(Term("Split", (merged,), op.dtype, op.shape, attrs | {"output": i}) for i, op in enumerate(ops))
+
+
+@rule((Op(MIXERS, "x"),) * 2, measured=True, final=True, depth=2, budget=1)
+def merge_two_in_parallel(first: Term, second: Term) -> tuple[Term, ...] | None:
     """x @ v, x @ w = Split(x @ Concat(v, w)); Conv too"""
-    members = first.attrs.get("members", (first.number,))
-    if "members" in second.attrs or not members[-1] < second.number or len(members) >= 3:
-        return None
-    geometry = [
-        (op.kind, kernel(op), bool(op.args[2]), *map(op.attrs.get, ("strides", "dilations", "pads")))
-        for op in (first, second)
-    ]
-    if geometry[0] != geometry[1] or not (is_dense(first) and is_dense(second)):
-        return None
-    axis = channel_axis(first)
-    bias = first.args[2] and concat([first.args[2], second.args[2]], 0)
-    both = with_taps(first, first.x, concat([taps(first), taps(second)], 1), bias).on(members=(*members, second.number))
-    middle, end = static([first.shape[axis], both.shape[axis]])
-    return take(both, axis, range(middle)), take(both, axis, range(middle, end))
+    return _side_by_side(first, second)
+
+
+@rule((Op(MIXERS, "x"),) * 3, measured=True, final=True, depth=2, budget=1)
+def merge_three_in_parallel(first: Term, second: Term, third: Term) -> tuple[Term, ...] | None:
+    """x @ q, x @ k, x @ v = Split(x @ Concat(q, k, v)); Conv too"""
+    return _side_by_side(first, second, third)
 
 
 @rule(Op("Conv", Op("Mul")), measured=True, final=True)

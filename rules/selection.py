@@ -55,17 +55,23 @@ def take_of_concat(selection: Term, concat: Term) -> Term | None:
 def take_first(selection: Term, op: Term) -> Term | None:
     """Gather(op(x), i) = op(Gather(x, i)), where the op treats that axis's indices apart and the rest go unused"""
     axis, indices = selection["axis"], selection["indices"]
-    if not selection.attrs.get("sole") or 4 * len(indices) > 3 * static([op.shape[axis]])[0]:
+    # Each join of two tensors makes it likelier that other readers need all of the operand anyway.
+    joins = selection.attrs.get("joins", 0) - (sum(bool(arg) and not arg.is_constant for arg in op.args) > 1)
+    if "joins" not in selection.attrs or joins < 0 or 4 * len(indices) > 3 * static([op.shape[axis]])[0]:
         return None
-    return taken(op, axis, indices, sole=True)
+    return taken(op, axis, indices, joins=joins)
 
 
 @rule(Op("Take", Op(WEIGHTED)), exact=True)
 def take_from_weights(selection: Term, op: Term) -> Term | None:
     """Gather(x @ w, i) = x @ Gather(w, i), along output channels; Conv too"""
     axis, indices = selection["axis"], selection["indices"]
-    is_undone = "undo" in selection.attrs or "members" in op.attrs
-    if axis != channel_axis(op) or not is_dense(op) or is_undone or len(indices) > static([op.shape[axis]])[0]:
+    if (
+        axis != channel_axis(op)
+        or not is_dense(op)
+        or "undo" in selection.attrs
+        or len(indices) > static([op.shape[axis]])[0]
+    ):
         return None
     return taken(op, axis, indices)
 

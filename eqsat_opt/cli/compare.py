@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from eqsat_opt.errors import EqsatError
+from eqsat_opt.cli import options
 
 
 def compare(
@@ -47,13 +47,12 @@ def compare(
 
     for path in output or ():
         render.check_destination(path)
-    names = [name.strip() for listed in only or () for name in listed.split(",")]
-    chosen = contenders.select(names, contenders.ABLATIONS if ablations else ())
+    chosen = contenders.select(options.names(only), contenders.ABLATIONS if ablations else ())
     setup = contest.Setup(
         target=target,
         threads=threads,
         cost_table=cost_table,
-        input_shapes=_parse_shapes(input_shape or []),
+        input_shapes=options.shapes(input_shape),
         input_data=input_data,
         timing=timing,
         seconds=seconds,
@@ -67,13 +66,3 @@ def compare(
     render.show(comparison, Console())
     for path in output or ():
         render.save(comparison, path)
-
-
-def _parse_shapes(options: list[str]) -> dict[str, tuple[int, ...]]:
-    shapes = {}
-    for option in options:
-        name, _, sizes = option.rpartition("=")
-        if not name or not all(size.strip().isdecimal() for size in sizes.split(",") if sizes):
-            raise EqsatError(f"--input-shape takes NAME=1,3,224,224, not {option!r}")
-        shapes[name] = tuple(int(size) for size in sizes.split(",") if sizes)
-    return shapes

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -49,12 +49,17 @@ class CheckResult:
         return not self.failures
 
 
-def check(before: ir.Model, after: ir.Model, feeds: Sequence[Feeds], *, seed: int = 0) -> CheckResult:
-    """Checks each region, and then the whole. `after` keeps only the names of values that it claims unchanged."""
+def check(
+    before: ir.Model, after: ir.Model, feeds: Sequence[Feeds], *, original: ir.Model | None = None, seed: int = 0
+) -> CheckResult:
+    """Checks each region, and then the whole. `after` keeps only the names of values that it claims unchanged.
+
+    The whole is compared with `original`, if `before` was derived from one.
+    """
     checker = _Checker(before, after, seed)
     checker.check_regions(feeds)
     if checker.result.passed:
-        checker.check_whole(feeds)
+        replace(checker, before=original or before).check_whole(feeds)
     return checker.result
 
 

@@ -96,7 +96,7 @@ def _open(
     def compute(feeds: Feeds) -> list[Any]:
         found = {}
         if results:
-            with _refusals():
+            with refusals():
                 arrays = opened.run(list(results.values()), {value.name: feeds[value.name or ""] for value in inputs})
             found = dict(zip(results, arrays, strict=True))
         return [found[name] if name in found else given(name, feeds) for name in wanted]
@@ -112,7 +112,7 @@ def _open(
         node.output[:] = [f"{name} (computed)" if name in example else name for name in node.output]
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in results.values())
     with _with_weights(proto, weights) as source:
-        with _refusals():
+        with refusals():
             opened = ort.InferenceSession(source, _plain_options(), providers=["CPUExecutionProvider"])
         del source, proto
         yield compute
@@ -257,7 +257,7 @@ def _nearest_opset(version: int) -> int:
     for candidate in range(min(version, onnx.defs.onnx_opset_version()), _OLDEST_OPSET, -1):
         text = f'<ir_version: 8, opset_import: ["": {candidate}]> g (float x) => (float y) {{ y = Neg(x) }}'
         try:
-            with _refusals():
+            with refusals():
                 source = onnx.parser.parse_model(text).SerializeToString()
                 ort.InferenceSession(source, _plain_options(), providers=["CPUExecutionProvider"])
         except CannotRun:
@@ -279,7 +279,7 @@ def _plain_options() -> ort.SessionOptions:
 
 
 @contextmanager
-def _refusals() -> Iterator[None]:
+def refusals() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # ONNX Runtime's exceptions share no narrower base.

@@ -109,9 +109,10 @@ class Market:
             return [Price(formula(signature), estimated=True)]  # It may run in the model though it fails alone.
         return prices
 
-    def _need(self, read: Read, position: int, price: Price) -> Goal:
+    def _need(self, read: Read, position: int, price: Price, prices: Sequence[Price]) -> Goal:
         if position in price.native_inputs:
-            return Goal(read.eclass, State.NATIVE if price.follows else State.NATIVE_READY)
+            converts = any(position in other.native_inputs and not other.follows for other in prices)
+            return Goal(read.eclass, State.NATIVE_READY if converts else State.NATIVE)
         family = self.ways.family
         welded = self.ways.encoded.welded.get(read.site, ())
         if any(family[self.ways.eclass(term)] == family[read.eclass] for term in welded):
@@ -126,9 +127,10 @@ class Market:
         arithmetic = [self._cost(self._signer.alias, self._prices_of(self._signer.alias, ())[0])] * sum(
             _node_count(step) for recipe in recipes for step in recipe.spelling.steps if step.kind == "Dims"
         )
-        for index, price in enumerate(self._prices_of(signature, recipes)):
+        prices = self._prices_of(signature, recipes)
+        for index, price in enumerate(prices):
             goal = Goal(kernel.eclass, State.NATIVE if price.native_output else State.COMPUTED)
-            needs = tuple(self._need(read, position, price) for position, read in kernel.reads.items())
+            needs = tuple(self._need(read, position, price, prices) for position, read in kernel.reads.items())
             cost = Cost.total([self._cost(signature, price), *arithmetic])
             if "parts" in root.attrs or ("node" in root.attrs and len(root["node"].outputs) > 1):
                 together = Goal(-1, (root.attrs.get("node") or (id(signature), *root.args), needs, index))

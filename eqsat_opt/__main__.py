@@ -1,0 +1,3 @@
+from eqsat_opt.cli import main
+
+main()

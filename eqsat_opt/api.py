@@ -1,0 +1,136 @@
+"""The Python interface. Each function takes the fields of `Settings` as keywords."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from functools import cached_property
+from os import PathLike
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from eqsat_opt.candidates import Chooser
+from eqsat_opt.costs.general import measure_general
+from eqsat_opt.costs.measured import MeasuredCosts
+from eqsat_opt.costs.signature import CostModel
+from eqsat_opt.costs.table import CostTable
+from eqsat_opt.egraph.rule import Rule
+from eqsat_opt.errors import EqsatError
+from eqsat_opt.extract.problem import Extractor
+from eqsat_opt.extract.serialize import to_json
+from eqsat_opt.job import Job, ModelSource, Prices
+from eqsat_opt.model.atomic import write_atomically
+from eqsat_opt.model.files import clone, save, to_proto
+from eqsat_opt.model.interface import finish
+from eqsat_opt.optimizer import Outcome, optimize_job, prepare, verify
+from eqsat_opt.prediction import predict_latency
+from eqsat_opt.pricing.plan import Planner
+from eqsat_opt.report.summary import Report, summarize
+from eqsat_opt.settings import Settings
+from eqsat_opt.soundness import holds
+
+
+class Result:
+    """An optimized model with its report. It unpacks as `model, report`."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+        self.model: ir.Model = clone(outcome.model)
+        finish(self.model)
+
+    @cached_property
+    def report(self) -> Report:
+        return summarize(self.outcome)
+
+    def __iter__(self) -> Any:
+        return iter((self.model, self.report))
+
+    def to_proto(self) -> onnx.ModelProto:
+        return to_proto(self.model)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """The file appears whole or not at all. Large or external weights go to a file beside it."""
+        save(self.model, path)
+
+    def save_report(self, path: str | PathLike[str]) -> None:
+        write_atomically(path, json.dumps(asdict(self.report), indent=2) + "\n")
+
+
+def optimize(model: ModelSource, **settings: Any) -> Result:
+    """The cheapest equivalent model that was found. The input is left as it is."""
+    return Result(optimize_job(Job.open(model, Settings(**settings))))
+
+
+def profile(models: ModelSource | Iterable[ModelSource] = (), **settings: Any) -> CostTable:
+    """Measures all that optimizing the models could choose. With no model, makes a general table for the target."""
+    chosen = replace(Settings(**settings), check=False, race=False)
+    prices = Prices.of(chosen)
+    if not isinstance(prices.costs, MeasuredCosts):
+        raise EqsatError(f"profile needs a target that it can measure, not {prices.description}")
+    sources = [models] if isinstance(models, str | PathLike | onnx.ModelProto | ir.Model) else list(models)
+    for job in [Job.open(source, chosen, prices) for source in sources]:
+        job.search(prepare(job).simplified).price(prices.costs)
+        predict_latency(job, job.baseline)
+    if not sources:
+        measure_general(prices.costs)
+    return prices.costs.table
+
+
+def predict(model: ModelSource, **settings: Any) -> float:
+    """The latency of the model as it stands, in microseconds, by the cost model alone."""
+    job = Job.open(model, Settings(**settings))
+    return predict_latency(job, job.baseline).cost.micros
+
+
+class Saturation:
+    """A model saturated once, to extract from under many cost models. Results are checked but not raced."""
+
+    def __init__(self, model: ModelSource, **settings: Any) -> None:
+        self._prepared = prepare(Job.open(model, Settings(**settings)))
+        self._job = self._prepared.job
+        self.search = self._job.search(self._prepared.simplified)
+
+    @property
+    def costs(self) -> CostModel:
+        """The cost model that the settings name."""
+        return self._job.prices.costs
+
+    def extract(self, cost_model: CostModel | None = None, extractor: str | Extractor | None = None) -> Result:
+        job = self._job
+        if cost_model is not None:
+            job = replace(job, prices=Prices(cost_model, type(cost_model).__name__))
+        if extractor is not None:
+            job = replace(job, settings=replace(job.settings, extractor=extractor))  # type: ignore[arg-type]
+        candidate = Chooser(job, self.search, self.search.price(job.prices.costs)).best()
+        outcome = replace(self._prepared, job=job, candidate=candidate, notes=list(self._prepared.notes))
+        # What fails the check takes a new search.
+        return Result(outcome if verify(outcome, job.space) is None else optimize_job(job))
+
+    def to_json(self) -> str:
+        """The priced e-graph, in the egraph-serialize format that extraction-gym reads."""
+        planner = Planner(self.search.price(self.costs))
+        labels = [
+            "+".join(step.kind for recipe in offer.recipes for step in recipe.spelling.steps) or "keep"
+            for offer in planner.offers
+        ]
+        return to_json(planner.problem()[0], labels)
+
+
+def check_rule(rule: Rule, model: ModelSource, **settings: Any) -> int:
+    """Replays each application of the rule to the model in ONNX Runtime, and returns how many there were.
+
+    Raises `EqsatError` if one changes the result, or if there was none to replay.
+    """
+    chosen = Settings(**{"target": "portable", **settings})
+    job = Job.open(model, chosen)
+    space = chosen.space(measured=rule.measured)
+    search = job.search(job.simplified(job.baseline), replace(space, rules=list(dict.fromkeys([*space.rules, rule]))))
+    verdicts = [(rewrite, holds(search, rewrite)) for rewrite in search.saturated.rewrites if rewrite.rule == rule.name]
+    for rewrite, verdict in verdicts:
+        if verdict is False:
+            matched = ", ".join(f"{term.kind}[{','.join(map(str, term.shape))}]" for term in rewrite.matched)
+            raise EqsatError(f"rule {rule.name} changes the result of {matched}")
+    if not (count := sum(verdict is True for _, verdict in verdicts)):
+        raise EqsatError(f"rule {rule.name} found nothing in the model that could be replayed")
+    return count

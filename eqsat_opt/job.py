@@ -1,0 +1,129 @@
+"""A model made ready for search, with its prices, its typical inputs and the user's settings."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from eqsat_opt.costs.estimate import TableCosts
+from eqsat_opt.costs.measured import MeasuredCosts
+from eqsat_opt.costs.portable import PortableCosts
+from eqsat_opt.costs.signature import CostModel
+from eqsat_opt.costs.table import CostTable
+from eqsat_opt.costs.targets import Target
+from eqsat_opt.model.demands import change_layout, convert_opset, parse_layout, pin_shapes
+from eqsat_opt.model.dims import Sizes
+from eqsat_opt.model.feeds import default_shapes, make_feeds
+from eqsat_opt.model.files import clone, load
+from eqsat_opt.model.graphs import all_graphs
+from eqsat_opt.model.runtime import run
+from eqsat_opt.model.shapes import typical_sizes
+from eqsat_opt.model.simplify import simplify
+from eqsat_opt.search import Search, Space
+from eqsat_opt.settings import Settings
+
+ModelSource = str | PathLike[str] | onnx.ModelProto | ir.Model
+
+_LEAST_ROOM = 48 << 10
+"""Bytes of new constants that any model may gain. With its new nodes, a small file then grows by under 64 KiB."""
+
+
+@dataclass(frozen=True)
+class Prices:
+    costs: CostModel
+    description: str
+    target: Target | None = None
+    """Set if the target is here to be measured."""
+
+    @staticmethod
+    def of(settings: Settings) -> "Prices":
+        if settings.cost_model is not None:
+            return Prices(settings.cost_model, type(settings.cost_model).__name__)
+        if (table := settings.cost_table) is not None:
+            table = table if isinstance(table, CostTable) else CostTable.load(table)
+            return Prices(TableCosts(table), f"a table for {table.target}")
+        if settings.target == "portable":
+            return Prices(PortableCosts(), "the portable formula")
+        target = Target.parse(settings.target, settings.threads, settings.provider_options)
+        costs = MeasuredCosts(target, progress=lambda done, total: settings.progress("Profiling", done, total))
+        return Prices(costs, str(costs.table.target), target)
+
+    @property
+    def measured(self) -> bool:
+        return not isinstance(self.costs, PortableCosts)
+
+
+def weight_bytes(model: ir.Model) -> int:
+    tensors = (value.const_value for graph in all_graphs(model) for value in graph.initializers.values())
+    return sum(tensor.nbytes for tensor in tensors if tensor is not None and tensor.dtype != ir.DataType.STRING)
+
+
+@dataclass(frozen=True)
+class Job:
+    reference: ir.Model
+    """The input with the interface that the user asks for. Results must agree with it."""
+    settings: Settings
+    prices: Prices
+
+    @staticmethod
+    def open(source: ModelSource, settings: Settings, prices: Prices | None = None) -> "Job":
+        prices = prices or Prices.of(settings)
+        model = load(source)
+        if settings.pin_shapes:
+            pin_shapes(model, settings.pin_shapes)
+        for name, layout in settings.layouts.items():
+            change_layout(model, name, parse_layout(layout) if isinstance(layout, str) else layout)
+        job = Job(model, settings, prices)
+        default_shapes(model, settings.input_shapes, settings.input_data)  # Refuses bad inputs before any work.
+        return job
+
+    def within(self, body: ir.Model) -> "Job":
+        """The job for a subgraph or a function, lifted to a model of its own."""
+        settings = replace(self.settings, input_shapes={}, input_data=None, opset=None, race=False, max_growth=0)
+        return Job(body, settings, self.prices)
+
+    @cached_property
+    def baseline(self) -> ir.Model:
+        """The reference at the opset that the user asks for: the result if nothing better can be trusted."""
+        model = clone(self.reference)
+        if self.settings.opset is not None:
+            convert_opset(model, self.settings.opset)
+        return model
+
+    @cached_property
+    def feeds(self) -> list[dict[str, np.ndarray[Any, Any]]]:
+        return make_feeds(self.reference, self.settings.input_shapes, self.settings.input_data)
+
+    @property
+    def room(self) -> int:
+        """How many bytes of constants a result may add."""
+        return max(int(0.98 * self.settings.max_growth * weight_bytes(self.reference)), _LEAST_ROOM)
+
+    @property
+    def space(self) -> Space:
+        return self.settings.space(self.prices.measured)
+
+    def simplified(self, model: ir.Model) -> ir.Model:
+        copy = clone(model)
+        simplify(copy)
+        return copy
+
+    def sizes(self, model: ir.Model) -> Sizes:
+        """Typical sizes for the symbols of an analysed model with the reference's inputs."""
+        settings = self.settings
+        is_static = all(value.shape is not None and value.shape.is_static() for value in self.reference.graph.inputs)
+        if is_static or not self.prices.measured:
+            shapes = default_shapes(self.reference, settings.input_shapes, settings.input_data)
+        else:  # Sizes that the model is known to accept.
+            shapes = {name: array.shape for name, array in self.feeds[0].items()}
+        return typical_sizes(model, shapes, lambda names: run(model, self.feeds[0], names))
+
+    def search(self, model: ir.Model, space: Space | None = None) -> Search:
+        def progress(terms: int) -> None:
+            self.settings.progress("Saturating", terms, None)
+
+        return Search(model, self.sizes(model), space or self.space, progress)

@@ -1,0 +1,52 @@
+"""What a cost model says that a model, as it stands, costs."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import onnx_ir as ir
+import onnxruntime as ort
+
+from eqsat_opt.costs.signature import CostModel
+from eqsat_opt.costs.targets import Target
+from eqsat_opt.errors import EqsatError
+from eqsat_opt.extract.ilp import IlpExtractor
+from eqsat_opt.job import Job, weight_bytes
+from eqsat_opt.model.files import load
+from eqsat_opt.model.runtime import refusals, staged
+from eqsat_opt.pricing.plan import Plan, Planner
+from eqsat_opt.search import Search, Space
+
+_MOST_SETTLED_BYTES = 512 << 20
+
+
+def plan_as_written(job: Job, model: ir.Model, costs: CostModel | None = None) -> Plan:
+    """How the target runs an analysed model. The only choices are the runtime's: fusions and its own layout."""
+    space = Space(measured=costs is None and job.prices.measured, frozen=range(len(model.graph)))
+    market = Search(model, job.sizes(model), space).price(costs or job.prices.costs)
+    return Planner(market).plan(IlpExtractor())
+
+
+def _save_settled(model: ir.Model, path: Path) -> Path:
+    def configure(options: ort.SessionOptions) -> None:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(path)
+        options.add_session_config_entry("session.disable_prepacking", "1")
+
+    with staged(model) as source, refusals():
+        Target().session(source, configure)
+    return path
+
+
+def predict_latency(job: Job, model: ir.Model) -> Plan:
+    """ONNX Runtime cleans up a graph before any provider sees it, so for a measured target that graph is priced.
+
+    The cleanup needs the weights in memory, so very large models go without it.
+    """
+    if job.prices.measured and weight_bytes(model) < _MOST_SETTLED_BYTES:
+        with TemporaryDirectory(prefix="eqsat-opt-", ignore_cleanup_errors=True) as folder:
+            try:
+                settled = load(_save_settled(model, Path(folder) / "settled.onnx"))
+            except EqsatError:
+                settled = model
+            return plan_as_written(job, job.simplified(settled))
+    return plan_as_written(job, job.simplified(model))

@@ -1,0 +1,69 @@
+"""Why each Transpose that is left is there."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from eqsat_opt.egraph.encode import VIEW_OPS
+from eqsat_opt.egraph.ops import ROWS
+from eqsat_opt.model.graphs import constant_of
+from eqsat_opt.model.shapes import shape_of
+from eqsat_opt.search import describe
+
+_HORIZON = 32
+"""How many values to look through, on each side, for what holds a layout."""
+
+
+@dataclass(frozen=True)
+class KeptTranspose:
+    output: str
+    perm: list[int]
+    shape: list[str]
+    reason: str
+
+
+def _hold(node: ir.Node) -> str | None:
+    """Why the node can't run in any layout, if it can't."""
+    row = ROWS.get(node.op_type)
+    if node.domain or any(value.name and shape_of(value) is None for value in node.outputs):
+        return f"{describe(node)}, whose axes are unknown"
+    if node.op_type in VIEW_OPS:
+        return None
+    if row is None:
+        return f"{describe(node)}, which needs its axes in this order"
+    if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+        return f"{describe(node)}, whose quantized unit stays whole"
+    return f"{describe(node)}, which works on the last axes" if row.trailing else None
+
+
+def _nearest_hold(start: ir.Value, upstream: bool) -> str:
+    def nodes(value: ir.Value) -> Iterator[ir.Node]:
+        yield from filter(None, [value.producer()]) if upstream else value.consumers()
+
+    pending, seen = deque([start]), {start}
+    while pending and len(seen) < _HORIZON:
+        value = pending.popleft()
+        if value.is_graph_input() if upstream else value.is_graph_output():
+            return f"the graph's {'input' if upstream else 'output'} {value.name!r}, whose layout is declared"
+        for node in nodes(value):
+            if reason := _hold(node):
+                return reason
+            for following in node.inputs if upstream else node.outputs:
+                if following is not None and following not in seen and constant_of(following) is None:
+                    seen.add(following)
+                    pending.append(following)
+    return "ops that would cost more in the other layout"
+
+
+def kept_transposes(model: ir.Model) -> list[KeptTranspose]:
+    kept = []
+    for node in model.graph:
+        if node.op_type == "Transpose" and not node.domain and (x := node.inputs[0]) is not None:
+            y = node.outputs[0]
+            reason = f"between {_nearest_hold(x, upstream=True)}, and {_nearest_hold(y, upstream=False)}"
+            shape = [str(dim) for dim in shape_of(y) or ()]
+            perm = node.attributes.get_ints("perm", range(len(shape))[::-1])
+            kept.append(KeptTranspose(y.name or "", list(perm), shape, reason))
+    return kept

@@ -1,0 +1,95 @@
+"""Everything that a user can set. docs/usage.md explains each setting beside its command-line option."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from typing import Literal
+
+import onnx
+import onnx_ir as ir
+
+from eqsat_opt.costs.signature import CostModel
+from eqsat_opt.costs.table import CostTable
+from eqsat_opt.egraph.rule import Rule
+from eqsat_opt.egraph.saturate import Limits
+from eqsat_opt.errors import EqsatError
+from eqsat_opt.extract.greedy import greedy_dag_extractor, tree_extractor
+from eqsat_opt.extract.ilp import IlpExtractor
+from eqsat_opt.extract.problem import Extractor
+from eqsat_opt.model.feeds import InputData
+from eqsat_opt.rules import RULES
+from eqsat_opt.search import Space
+
+Progress = Callable[[str, int, int | None], None]
+"""Gets a stage's name, how much of it is done, and its total if that is known."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    # Prices
+    target: str = "cpu"
+    threads: int = 1
+    provider_options: Mapping[str, str] = field(default_factory=dict)
+    cost_table: str | PathLike[str] | CostTable | None = None
+    cost_model: CostModel | None = None
+    input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    input_data: InputData = None
+    # Demands
+    forbid: Collection[str] = ()
+    max_rank: int | None = None
+    opset: int | None = None
+    pin_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    layouts: Mapping[str, str | Sequence[int]] = field(default_factory=dict)
+    # Rules
+    exact: bool = False
+    rewrite_float16: bool = False
+    disable_rules: Collection[str] = ()
+    extra_rules: Sequence[Rule] = ()
+    max_growth: float = 0.25
+    # Search
+    search: Literal["saturate", "greedy"] = "saturate"
+    extractor: Literal["ilp", "greedy-dag", "tree"] | Extractor = "ilp"
+    max_nodes: int = Limits.nodes
+    time_limit: float | None = None
+    check: bool = True
+    race: bool = True
+    progress: Progress = lambda stage, done, total: None
+
+    def __post_init__(self) -> None:
+        for name in ("forbid", "disable_rules"):
+            if isinstance(getattr(self, name), str):
+                object.__setattr__(self, name, (getattr(self, name),))
+        names = {name for rule in (*RULES, *self.extra_rules) for name in (rule.name, rule.family)}
+        for name in set(self.disable_rules) - names:
+            raise EqsatError(f"there is no rule or family named {name!r}; `eqsat-opt rules` lists them")
+        for op_type in (op_type for op_type in self.forbid if not onnx.defs.has(op_type)):
+            raise EqsatError(f"{op_type!r} can't be forbidden: ONNX has no op of that name")
+        if self.search not in ("saturate", "greedy"):
+            raise EqsatError(f"search is saturate or greedy, not {self.search!r}")
+        for name, least in (("threads", 1), ("max_rank", 1), ("max_growth", 0), ("max_nodes", 1), ("time_limit", 0)):
+            if (value := getattr(self, name)) is not None and not value >= least:
+                raise EqsatError(f"{name.replace('_', ' ')} must be at least {least}, not {value}")
+
+    def space(self, measured: bool) -> Space:
+        rules = [
+            rule
+            for rule in (*RULES, *self.extra_rules)
+            if {rule.name, rule.family}.isdisjoint(self.disable_rules)
+            and (rule.exact or not self.exact)
+            and (measured or not rule.measured)
+        ]
+        halves = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) if self.rewrite_float16 else ()
+        limits = Limits(nodes=self.max_nodes, seconds=self.time_limit)
+        return Space(rules, (ir.DataType.FLOAT, *halves), frozenset(self.forbid), self.max_rank, measured, limits)
+
+    def make_extractor(self) -> Extractor:
+        if not isinstance(self.extractor, str):
+            return self.extractor
+        named: dict[str, Extractor] = {
+            "ilp": IlpExtractor(time_limit=self.time_limit),
+            "greedy-dag": greedy_dag_extractor,
+            "tree": tree_extractor,
+        }
+        if self.extractor not in named:
+            raise EqsatError(f"the extractor is one of {', '.join(named)}, not {self.extractor!r}")
+        return named[self.extractor]

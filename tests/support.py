@@ -1,0 +1,53 @@
+"""An oracle that shares no code with the optimizer's own check."""
+
+from collections import Counter
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+parse = onnx.parser.parse_model
+
+
+def op_counts(model):
+    return Counter(node.op_type for node in model.graph.node)
+
+
+def fed_inputs(model):
+    constants = {tensor.name for tensor in model.graph.initializer} if model.ir_version < 4 else ()
+    return [value for value in model.graph.input if value.name not in constants]
+
+
+def random_feeds(model, binding, seed=0):
+    rng, feeds = np.random.default_rng(seed), {}
+    for value in fed_inputs(model):
+        tensor = value.type.tensor_type
+        shape = [binding.get(dim.dim_param, 2) if dim.dim_param else dim.dim_value for dim in tensor.shape.dim]
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+        feeds[value.name] = np.asarray(
+            rng.normal(size=shape) if dtype.kind == "f" else rng.integers(0, 2, shape), dtype
+        )
+    return feeds
+
+
+def run(model, feeds):
+    if model.opset_import[0].version < 7:  # ONNX Runtime has few kernels for older opsets.
+        model = onnx.version_converter.convert_version(model, 7)
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    return ort.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+def assert_equivalent(before, after, bindings=({},), tolerance=1e-4):
+    """The interface is kept, the model is valid, and the outputs agree to within a share of their range."""
+    onnx.checker.check_model(after, full_check=True)
+    assert list(after.graph.output) == list(before.graph.output)
+    assert fed_inputs(after) == fed_inputs(before)
+    for binding in bindings:
+        feeds = random_feeds(before, binding)
+        for expected, actual in zip(run(before, feeds), run(after, feeds), strict=True):
+            assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+            scale = np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=0)
+            np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=0, atol=tolerance * scale)
