@@ -357,7 +357,7 @@ def _window(node: Node) -> Decoded:
         ):
             if dilation > 1 or (stride > 1 and not isinstance(size, int)):
                 return None
-            totals.append(k - ((size - 1) % stride + 1 if isinstance(size, int) else 1))
+            totals.append(static([k])[0] - ((size - 1) % stride + 1 if isinstance(size, int) else 1))
         if min(totals) < 0:
             return None
         short, long = [total // 2 for total in totals], [total - total // 2 for total in totals]

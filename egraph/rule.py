@@ -132,7 +132,7 @@ def to_egglog(index: int, pattern: Pattern, kind_number: KindNumbers) -> egglog.
         where = (position if any(op.anywhere for op in _ops(pattern)) else 0, 0)
     if len(terms) > 3:
         raise ValueError("a pattern has at most three ops")
-    a, b, c = (*terms, -1, -1)[:3]
+    a, b, c = [*terms, i64(-1), i64(-1)][:3]
     return egglog.rule(*facts).then(matched(index, a, b, c, *where))
 
 

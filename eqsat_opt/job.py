@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from os import PathLike
+from os import PathLike, fspath
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ class Prices:
         if settings.cost_model is not None:
             return Prices(settings.cost_model, type(settings.cost_model).__name__)
         if (table := settings.cost_table) is not None:
-            table = table if isinstance(table, CostTable) else CostTable.load(table)
+            table = table if isinstance(table, CostTable) else CostTable.load(fspath(table))
             return Prices(TableCosts(table), f"a table for {table.target}")
         if settings.target == "portable":
             return Prices(PortableCosts(), "the portable formula")

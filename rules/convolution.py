@@ -175,7 +175,7 @@ def _repeats(resize: Term) -> bool:
         return False
     if "coordinate_transformation_mode" not in resize.attrs:
         return True
-    rounding = resize["nearest_mode"]
+    rounding: str = resize["nearest_mode"]
     centred = resize["coordinate_transformation_mode"] in ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
     return (
         rounding.startswith("round")

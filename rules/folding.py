@@ -138,7 +138,7 @@ def affine_is_batch_norm(op: Term) -> Term | None:
     if vectors is None or not all(vectors) or product(op.args[1].shape) * product(op.args[2].shape) == 1:
         return None
     # Some runtimes refuse an epsilon of 0. These two add up to 1 in every float type.
-    mean, variance = (literal(np.full(vectors[0].shape, value), op.dtype) for value in (0, 1 - 2**-8))  # type: ignore[arg-type]
+    mean, variance = (literal(np.full(vectors[0].shape, value), op.dtype) for value in (0, 1 - 2**-8))
     return Term("BatchNormalization", (op.x, *vectors, mean, variance), op.dtype, op.shape, {"epsilon": 2**-8})
 
 

@@ -38,7 +38,7 @@ def _either(idiom: Term, single: Term, usual: Term) -> tuple[Term, ...]:
 @rule(Op("Idiom"), budget=1)
 @_by_meaning
 def spelled_norm(idiom: Term, value: Polynomial) -> Term | None:
-    """(x - mean) / sqrt(variance + epsilon) * scale + shift = LayerNorm(x) or InstanceNorm(x), however it is arranged"""
+    """(x - mean) / sqrt(variance + epsilon) * scale + shift = LayerNorm(x) or InstanceNorm(x), in any form"""
     steps = Spelling(idiom["body"]).steps
     reduction = next((step for step in steps if step.kind.startswith("Reduce")), None)
     root = next((step for step in steps if step.kind in ("Sqrt", "Pow") and step.shape != idiom.shape), None)

@@ -34,7 +34,7 @@ def _commute(mixer: Term, average: Term) -> bool:
     if average.kind == "AveragePool":
         counts_zeros = average.attrs.get("count_include_pad") and (is_padded(average) or average.attrs.get("ceil_mode"))
         return axis == 1 and not (counts_zeros and mixer.args[2])
-    return "roi" not in average.attrs and (roles(average) or [None] * average.rank)[axis] is Role.FREE
+    return "roi" not in average.attrs and (roles(average) or [])[axis : axis + 1] == [Role.FREE]
 
 
 def _enlarges(average: Term) -> bool:

@@ -35,7 +35,7 @@ class _Axis(NamedTuple):
     taps: int
     spans: int
     size: int
-    count: int
+    extent: int
     pad: int
     dilation: int
 
@@ -53,7 +53,7 @@ class _Axis(NamedTuple):
     @property
     def tiles_per_phase(self) -> int:
         """Dilation makes separate phases, whose tiles are laid end to end."""
-        return -(-self.count // (self.dilation * self.outputs)) + self.spans - 1
+        return -(-self.extent // (self.dilation * self.outputs)) + self.spans - 1
 
     @property
     def tiles(self) -> int:
@@ -71,13 +71,13 @@ class _Axis(NamedTuple):
 
     def writes(self) -> tuple[Array, Array]:
         """For each output, its tile and its place there."""
-        step, phase = np.divmod(np.arange(self.count), self.dilation)
+        step, phase = np.divmod(np.arange(self.extent), self.dilation)
         return phase * self.tiles_per_phase + step // self.outputs, step % self.outputs
 
 
 def _products(axes: tuple[_Axis, _Axis]) -> float:
     """Multiplications for each output element and input channel."""
-    return prod(axis.points * axis.spans * axis.results / axis.count for axis in axes)
+    return prod(axis.points * axis.spans * axis.results / axis.extent for axis in axes)
 
 
 def _gather(x: Term, indices: Array) -> Term:

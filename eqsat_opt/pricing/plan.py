@@ -86,7 +86,7 @@ class Planner:
         def number(goal: Hashable) -> int:
             return numbers.setdefault(goal, len(numbers))
 
-        options, sizes = [], {}
+        options, sizes = [], dict[Hashable, int]()
         for offer in self.offers:
             stored = {key: size for key, size in _constants(offer.recipes).items() if size > 256} if byte_price else {}
             sizes |= stored

@@ -56,7 +56,7 @@ class Signer:
             steered = any(step.kind in ("Resize", "Upsample") for step in ops)
             operands[term] = operands.get(term) or self._operand(term, eclasses.get(term), steered)
         places = {term: place for place, term in enumerate(operands)}
-        result = []
+        result: list[Step] = []
         for step in ops:
             attributes, outputs = self._attributes(step), self._outputs(step)
             if attributes is None or outputs is None:
@@ -81,7 +81,7 @@ class Signer:
             return operand._replace(constant=True, values=values)
         contents = term["dims"] if term.kind == "Dims" else self._contents.get(-1 if eclass is None else eclass)
         fixed = eclass is not None and self._ways.family[eclass] in self._ways.fixed
-        return operand._replace(constant=fixed, values=contents and self._concrete(contents))
+        return operand._replace(constant=fixed, values=self._concrete(contents) if contents else None)
 
     def _attributes(self, step: Term) -> tuple[tuple[str, Any], ...] | None:
         original: ir.Node | None = step.attrs.get("node")

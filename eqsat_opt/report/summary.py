@@ -86,7 +86,7 @@ def summarize(outcome: Outcome) -> Report:
         measured=measured,
         rules=dict((candidate.rule_counts + outcome.earlier_rules).most_common()) if candidate else {},
         search=searched,
-        check=check and Checked(len(check.regions), check.whole == "passed", check.max_error),
+        check=Checked(len(check.regions), check.whole == "passed", check.max_error) if check else None,
         transposes=kept_transposes(outcome.model if candidate else outcome.simplified),
         notes=list(dict.fromkeys(outcome.notes)),
     )
