@@ -270,6 +270,7 @@ def _plain_options() -> ort.SessionOptions:
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
+    ort.set_default_logger_severity(3)  # Some kernels warn through the process's logger.
     # A session runs only a few times, so nothing that trades memory for later speed pays.
     options.enable_cpu_mem_arena = False
     options.enable_mem_pattern = False
