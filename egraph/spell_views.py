@@ -29,10 +29,8 @@ def _roots(x: Term, view: View, dialect: Dialect) -> Iterator[Term | None]:
     if len(view.perm) > _LOW_RANK:
         yield _in_low_rank(x, view, dialect)
     if len(view.source) == len(view.target) == 4:
-        single_ops = list(_as_block_op(x, view, dialect.opset))
-        yield from single_ops
-        # It may be faster than a single op too, but users come to be rid of Transposes, and this takes three.
-        if dialect.measured and not single_ops and view.as_transpose() is None:
+        yield from _as_block_op(x, view, dialect.opset)
+        if dialect.measured and view.as_transpose() is None:
             yield _through_channels_last(x, view, dialect)
     for axis, size in enumerate(view.target if view.source == view.target else ()):
         if isinstance(size, int) and size <= MAX_INDICES and (order := view.order_along(axis)):

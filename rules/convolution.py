@@ -242,10 +242,16 @@ def _interleaved(op: Term, parts: Sequence[Term | None]) -> Term | None:
         return None
     deep = concat([part for part in parts if part], 1)
     spread = View.depth_to_space(deep.shape, op["strides"])
+    if spread and len(set(op["strides"])) == 1:  # As a view it would draw in Transposes, which users come to be rid of.
+        return (
+            Term("DepthToSpace", (deep,), op.dtype, spread.target, {"blocksize": op["strides"][0]})
+            if op["strides"][0] > 1
+            else deep
+        )
     return spread and view(deep, spread)
 
 
-@rule(Op("ConvTranspose"), measured=True)
+@rule(Op("ConvTranspose"), measured=True, final=True)
 def transposed_conv_by_phases(op: Term) -> tuple[Term, ...] | None:
     """ConvTranspose(x) = DepthToSpace(Conv(x)), with a block of channels for each position within the stride"""
     if op.rank != 4 or not (is_dense(op) and has_unit(op, "dilations")):
