@@ -17,7 +17,7 @@ from eqsat_opt.costs.signature import Operand, Signature
 from eqsat_opt.costs.timing import Timing, repeat, undisturbed, wall
 from eqsat_opt.costs.work import VIEWS, nbytes, weight_bytes
 
-_FEW_BYTES, _MANY_BYTES = 2**14, 2**27
+_FEW_BYTES, _SOME_BYTES, _MANY_BYTES = 2**14, 2**18, 2**27
 _CALIBRATION_STEPS = 64
 _NEIGHBOURS = 4
 _COPIES_MICROS = 5_000
@@ -28,7 +28,7 @@ class HostClock:
 
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
-        self._scratch = np.zeros(_MANY_BYTES // 2, np.uint8)
+        self._scratch = np.ones(_MANY_BYTES // 2, np.uint8)
         # A chain of the smallest kernels shows what one really takes, and what the profiler adds to it.
         one = op("Neg", tensor(1))
         many = probes.build(functools.reduce(lambda chain, _: then(chain, "Neg", -1), range(_CALIBRATION_STEPS), one))
@@ -49,15 +49,27 @@ class HostClock:
     ) -> Timing:
         skipped = {node.name for node in built.graph.node} - {node.name for node in kernels}
         activations = sum(nbytes(each) for each in signature.tensors if not each.constant)
-        timings = self._kernels(probe, session, skipped, activations)
+        # A repeated probe finds its weights in the cache, where a model has to fetch them from memory. Emptying the
+        # cache takes a while, so for few weights the fetch is computed.
+        weights = weight_bytes(signature)
+        timings = self._kernels(probe, session, skipped, activations, cold=weights >= _SOME_BYTES)
         micros = sum(max(each.micros - self._overhead, self._floor) for each in timings)
-        return Timing(self._with_cold_weights(signature, micros), hypot(*(each.spread for each in timings)))
+        if _FEW_BYTES <= weights < _SOME_BYTES and micros:
+            micros += weights * self._micros_per_byte
+        return Timing(micros, hypot(*(each.spread for each in timings)))
 
     def _kernels(
-        self, probe: Probe, session: ort.InferenceSession, skipped: Collection[str] = (), activations: int = 0
+        self,
+        probe: Probe,
+        session: ort.InferenceSession,
+        skipped: Collection[str] = (),
+        activations: int = 0,
+        cold: bool = False,
     ) -> list[Timing]:
         def as_in_a_model() -> None:
             """Kernels of like size have passed through the cache, and the inputs were just computed."""
+            if cold:
+                self._scratch.view(np.uint64).max()
             self._scratch[: _NEIGHBOURS * activations] += 1
             for feed in probe.feeds.values():
                 feed.reshape(-1).view(np.uint8).max(initial=0)
@@ -69,15 +81,6 @@ class HostClock:
                 # A view copies only when it makes a graph output, as it may in a probe.
                 durations[kernel.name].append(0 if kernel.op_type in VIEWS else kernel.micros)
         return [undisturbed(times[-len(runs) :], runs) for times in durations.values()]
-
-    def _with_cold_weights(self, signature: Signature, micros: float) -> float:
-        """A repeated probe finds its weights in the cache, where a model has to fetch them from memory."""
-        size = weight_bytes(signature)
-        if size < _FEW_BYTES or not micros:
-            return micros
-        fetch = size * self._micros_per_byte
-        # Fetching adds to a kernel that mostly computes, and is all there is to one that mostly reads.
-        return max(fetch, micros + fetch * (1 - fetch / micros))
 
     @functools.cached_property
     def _micros_per_byte(self) -> float:

@@ -21,7 +21,6 @@ _T = TypeVar("_T")
 _PRICES = TypeAdapter(tuple[Price, ...])
 _VERDICT = TypeAdapter(bool)
 _LARGEST_PROBE_BYTES = 2**30
-_NOISE = 0.25
 
 
 class MeasuredCosts:
@@ -43,7 +42,7 @@ class MeasuredCosts:
         too_large = {}
         for text, signature in self._missing(keys, self.table.prices):
             if _fits(signature):
-                self.table.prices[text] = self._measured(signature)
+                self.table.prices[text] = self._ask("prices", signature, text, _PRICES, ())
             else:
                 too_large[text] = signature
         if too_large:
@@ -64,19 +63,6 @@ class MeasuredCosts:
                 yield entry
                 if self._progress:
                     self._progress(done, len(missing))
-
-    def _measured(self, signature: Signature) -> tuple[Price, ...]:
-        text = key(signature)
-        if text in self.table.prices:
-            return self.table.prices[text]
-        prices = self._ask("prices", signature, text, _PRICES, ())
-        if len(signature.steps) == 1 or not prices:
-            return prices
-        # A chain that comes out a little cheaper than its first step alone was only luckier.
-        head = min((price.micros for price in self._measured(signature.alone(signature.steps[0]))), default=0.0)
-        return tuple(
-            price._replace(micros=head) if (1 - _NOISE) * head < price.micros < head else price for price in prices
-        )
 
     def _ask(self, question: Question, signature: Signature, text: str, form: TypeAdapter[_T], refusal: _T) -> _T:
         with suppress(ValidationError):

@@ -13,7 +13,7 @@ import onnx
 
 from eqsat_opt.costs.signature import Attribute, Operand, Signature, Step
 
-_HEAD = re.compile(r"opset (\d+)(?: (enter|leave))?:(.*)")
+_HEAD = re.compile(r"opset (\d+)(?: (enter|leave))?(?: tail (\d+))?:(.*)")
 _OPERAND = re.compile(r"(const:)?(\w+)\[([\d,]*)\](?:=(\[.*\]))?")
 _STEP = re.compile(r"(\w+)\(([\d_,]*)\)(.*?) -> (.+)")
 
@@ -23,7 +23,8 @@ def key(signature: Signature) -> str:
     schemas = [_schema(step.op_type, signature.opset) for step in signature.steps]
     opset = max(since for since, _ in schemas)
     crossing = f" {signature.crossing}" if signature.crossing else ""
-    parts = [" ".join([f"opset {opset}{crossing}:", *map(_operand_text, signature.operands)])]
+    tail = f" tail {signature.tail}" if signature.tail > 1 else ""
+    parts = [" ".join([f"opset {opset}{crossing}{tail}:", *map(_operand_text, signature.operands)])]
     for step, (_, defaults) in zip(signature.steps, schemas, strict=True):
         inputs = ",".join("_" if index is None else str(index) for index in step.inputs).rstrip("_,")
         attributes = sorted(f"{name}={_value_text(value)}" for name, value in step.attributes)
@@ -36,7 +37,7 @@ def key(signature: Signature) -> str:
 def parse(text: str) -> Signature:
     """The inverse of `key`. Raises ValueError."""
     head, *parts = text.split(" | ")
-    opset, crossing, listed = _match(_HEAD, head)
+    opset, crossing, tail, listed = _match(_HEAD, head)
     operands = tuple(map(_operand, listed.split()))
     steps: list[Step] = []
     known = len(operands)
@@ -51,7 +52,7 @@ def parse(text: str) -> Signature:
         known += len(steps[-1].outputs)
     if not steps:
         raise ValueError("a signature needs a step")
-    return Signature(int(opset), operands, tuple(steps), crossing)
+    return Signature(int(opset), operands, tuple(steps), crossing, int(tail or 1))
 
 
 @functools.cache

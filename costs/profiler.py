@@ -56,15 +56,14 @@ class Profiler:
         return (alone,)
 
     def fuses(self, chain: Signature) -> bool:
-        """Whether the chain takes fewer kernels than its last step and the rest take apart."""
+        """Whether the chain takes fewer kernels than its tail and the rest take apart."""
         if not self._shows_graph:
             return False
-        last = chain.steps[-1]
-        rest = chain._replace(steps=chain.steps[:-1])
-        handed = tuple(index for index in last.inputs if index is not None and index >= len(chain.operands))
+        rest = chain._replace(steps=chain.steps[: -chain.tail], tail=1)
+        read = dict.fromkeys(index for step in chain.steps[-chain.tail :] for index in step.reads)
+        handed = tuple(index for index in read if len(chain.operands) <= index < len(rest.tensors))
         return any(
-            self._count(chain, anchored)
-            < self._count(rest, anchored, handed) + self._count(chain.alone(last), anchored)
+            self._count(chain, anchored) < self._count(rest, anchored, handed) + self._count(chain.ending(), anchored)
             for anchored in ((False, True) if self._may_follow(chain, ()) else (False,))
         )
 

@@ -39,6 +39,8 @@ class Signature(NamedTuple):
     crossing: Literal["enter", "leave"] | None = None
     """Set on an Identity or a Transpose, to ask what it costs together with a change into ("enter") or out of
     ("leave") the runtime's own layout."""
+    tail: int = 1
+    """In a question about fusion, how many of the last steps belong together."""
 
     @property
     def tensors(self) -> tuple[Operand, ...]:
@@ -56,9 +58,18 @@ class Signature(NamedTuple):
 
     def alone(self, step: Step) -> "Signature":
         """One of the steps as a signature of its own."""
-        tensors, used = self.tensors, step.reads
-        inputs = tuple(None if index is None else used.index(index) for index in step.inputs)
-        return Signature(self.opset, tuple(tensors[index] for index in used), (step._replace(inputs=inputs),))
+        return self._part((step,), ())
+
+    def ending(self) -> "Signature":
+        """The tail as a signature of its own."""
+        steps, end = self.steps[-self.tail :], len(self.tensors)
+        return self._part(steps, range(end - sum(len(step.outputs) for step in steps), end))
+
+    def _part(self, steps: tuple[Step, ...], made: Sequence[int]) -> "Signature":
+        tensors, used = self.tensors, [index for step in steps for index in step.reads if index not in made]
+        places = list(dict.fromkeys([*used, *made]))
+        moved = [s._replace(inputs=tuple(None if i is None else places.index(i) for i in s.inputs)) for s in steps]
+        return Signature(self.opset, tuple(tensors[index] for index in dict.fromkeys(used)), tuple(moved))
 
 
 class Price(NamedTuple):
@@ -86,4 +97,4 @@ class FusingCostModel(CostModel, Protocol):
     """A cost model for a runtime that merges neighbouring ops."""
 
     def fused(self, chains: Collection[Signature]) -> Collection[Signature]:
-        """The chains whose last step the runtime merges with the steps before it."""
+        """The chains whose tail the runtime merges with the steps before it."""

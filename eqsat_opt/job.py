@@ -12,6 +12,7 @@ import onnx_ir as ir
 from eqsat_opt.costs.estimate import TableCosts
 from eqsat_opt.costs.measured import MeasuredCosts
 from eqsat_opt.costs.portable import PortableCosts
+from eqsat_opt.costs.scaled import ScaledCosts
 from eqsat_opt.costs.signature import CostModel
 from eqsat_opt.costs.table import CostTable
 from eqsat_opt.costs.targets import Target
@@ -54,7 +55,10 @@ class Prices:
 
     @property
     def measured(self) -> bool:
-        return not isinstance(self.costs, PortableCosts)
+        costs = self.costs
+        while isinstance(costs, ScaledCosts):
+            costs = costs.base
+        return not isinstance(costs, PortableCosts)
 
 
 def weight_bytes(model: ir.Model) -> int:

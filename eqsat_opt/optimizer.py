@@ -6,7 +6,7 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from eqsat_opt.candidates import Chooser, Race, race
+from eqsat_opt.candidates import Chooser
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.job import Job, weight_bytes
 from eqsat_opt.model.bodies import rewrite_bodies
@@ -17,6 +17,7 @@ from eqsat_opt.model.runtime import CannotRun, fits_memory
 from eqsat_opt.model.shapes import shape_of
 from eqsat_opt.prediction import predict_latency
 from eqsat_opt.pricing.plan import Plan
+from eqsat_opt.race import Race, race
 from eqsat_opt.search import Candidate, Space, describe
 from eqsat_opt.soundness import holds
 

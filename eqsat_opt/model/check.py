@@ -257,7 +257,7 @@ def _complaint(model: ir.Model) -> str | None:
                 ir.Value(name=value.name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(tensor.shape.numpy()))
             )
     proto = skeleton(model, ir.GraphView(inputs, graph.outputs, nodes=graph, initializers=small, name=graph.name))
-    proto.ir_version = model.ir_version
+    proto.ir_version = max(model.ir_version, 4)  # Before 4, initializers are inputs too, but only once it is saved.
     try:
         onnx.checker.check_model(proto, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:

@@ -1,10 +1,11 @@
 """What a runtime runs at once: one recipe, or a chain of recipes that it fuses."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import NamedTuple
 
 from eqsat_opt.costs.signature import Signature
+from eqsat_opt.costs.work import PRODUCTS
 from eqsat_opt.egraph.emit import Recipe
 from eqsat_opt.pricing.signatures import Signer, chained
 from eqsat_opt.pricing.ways import Path, Ways
@@ -22,6 +23,8 @@ class Kernel(NamedTuple):
     signature: Signature | None
     reads: dict[int, Read]
     """By position among the signature's operands."""
+    parts: tuple["Kernel", ...] = ()
+    """For a chain, all but its last recipe, and that recipe."""
 
     @staticmethod
     def of(recipe: Recipe, signature: Signature | None) -> "Kernel":
@@ -73,6 +76,8 @@ def fused_kernels(
     # Among views, only a Transpose that a matrix product reads is fused. Those that end a layout are crossings.
     factors = [c for c, users in readers.items() if any(k.recipes[0].spelling.root.kind == "MatMul" for k, _ in users)]
     heads = usable + [kernel for eclass in factors for kernel in _transposes(ways, signer, eclass)]
+    # A chain such as Conv and BatchNorm needs no price if a rule has folded it already, as the runtime would.
+    folded = {_work(k.recipes, k.eclass, [read.eclass for read in k.reads.values()]) for k in usable}
     result: list[Kernel] = []
     for _ in range(_LONGEST_CHAIN - 1):
         signatures: dict[tuple[int, int, int], Signature] = {}
@@ -80,19 +85,31 @@ def fused_kernels(
         for head in heads:
             for tail, position in readers.get(head.eclass, ()):
                 assert head.signature and tail.signature
+                reads = [read.eclass for read in (*head.reads.values(), *tail.reads.values())]
+                reads.remove(head.eclass)
+                both_multiply = not any(
+                    PRODUCTS.isdisjoint(each.signature.op_types) for each in (head, tail) if each.signature
+                )
+                if both_multiply or _work(head.recipes + tail.recipes, tail.eclass, reads) in folded:
+                    continue
                 key = (id(head.signature), id(tail.signature), position)
                 if key not in signatures:
                     signatures[key] = chained(head.signature, tail.signature, position)
                 chains.append((head, tail, position, signatures[key]))
         merged = set(fused(list(dict.fromkeys(signatures.values()))))
-        kept = {id(signature) for signature in signatures.values() if signature in merged}
-        heads = [_joined(*chain) for chain in chains if id(chain[-1]) in kept]
+        kept = {id(chain): chain._replace(tail=1) for chain in signatures.values() if chain in merged}
+        heads = [_joined(head, tail, at, kept[id(chain)]) for head, tail, at, chain in chains if id(chain) in kept]
         result += heads
     return result
+
+
+def _work(recipes: Path, eclass: int, reads: list[int]) -> Hashable:
+    products = [step.kind for recipe in recipes for step in recipe.spelling.steps if step.kind in PRODUCTS]
+    return (*products, eclass, *reads) if products else recipes
 
 
 def _joined(head: Kernel, tail: Kernel, position: int, signature: Signature) -> Kernel:
     assert head.signature
     offset = len(head.signature.operands)
     reads = {offset + i - (i > position): read for i, read in tail.reads.items() if i != position}
-    return Kernel(head.recipes + tail.recipes, signature, head.reads | reads)
+    return Kernel(head.recipes + tail.recipes, signature, head.reads | reads, (head, tail))

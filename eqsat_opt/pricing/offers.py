@@ -22,6 +22,9 @@ from eqsat_opt.pricing.kernels import Kernel, Read, fused_kernels, single_kernel
 from eqsat_opt.pricing.signatures import Signer
 from eqsat_opt.pricing.ways import Path, Ways
 
+_NOISE = 0.2
+_FUSED_SHARE = 0.7
+
 
 class State(Enum):
     NATIVE = auto()
@@ -69,6 +72,8 @@ class Market:
     def __init__(self, ways: Ways, sizes: Sizes, costs: CostModel) -> None:
         self.ways, self._signer = ways, Signer(ways, sizes)
         kernels = single_kernels(ways, self._signer)
+        own = {kernel.signature for kernel in kernels if kernel.recipes[0].spelling.is_original}
+        self._familiar = {kernel.recipes[0].spelling for kernel in kernels if kernel.signature in own}
         if fused := getattr(costs, "fused", None):
             kernels += fused_kernels(kernels, ways, self._signer, fused)
         self._steps: dict[Spelling, list[Signature]] = {}
@@ -119,6 +124,22 @@ class Market:
             return Goal(read.eclass, State.COMPUTED)
         return self._ready(read.eclass)
 
+    def _steadied(self, kernel: Kernel, price: Price) -> Price:
+        """A fused chain takes longer than its slower part and less than both, unless it measures clearly otherwise.
+
+        Among thousands of measurements, the extractor would find every one that noise has put outside those bounds.
+        """
+        parts = [min(prices, key=lambda each: each.micros, default=None) for prices in map(self._part, kernel.parts)]
+        if not parts or not all(parts):
+            return price
+        low, light = sorted((part.micros for part in parts if part), reverse=True)
+        high = low + _FUSED_SHARE * light
+        plausible = (1 - _NOISE) * low <= price.micros <= high + _NOISE * low + (1 - _FUSED_SHARE) * light / 2
+        return price._replace(micros=min(max(price.micros, low), high)) if plausible else price
+
+    def _part(self, kernel: Kernel) -> list[Price]:
+        return [self._steadied(kernel, price) for price in self._prices.get(kernel.signature or self._signer.alias, ())]
+
     def _kernel_offers(self, kernel: Kernel) -> Iterator[Offer]:
         signature, recipes = kernel.signature or self._signer.alias, kernel.recipes
         root = recipes[-1].spelling.root
@@ -131,7 +152,9 @@ class Market:
         for index, price in enumerate(prices):
             goal = Goal(kernel.eclass, State.NATIVE if price.native_output else State.COMPUTED)
             needs = tuple(self._need(read, position, price, prices) for position, read in kernel.reads.items())
-            cost = Cost.total([self._cost(signature, price), *arithmetic])
+            cost = Cost.total([self._cost(signature, self._steadied(kernel, price)), *arithmetic])
+            if all(recipe.spelling in self._familiar for recipe in recipes):
+                cost = cost._replace(spread=0.0)  # The model does this work already, so an error cancels.
             if "parts" in root.attrs or ("node" in root.attrs and len(root["node"].outputs) > 1):
                 together = Goal(-1, (root.attrs.get("node") or (id(signature), *root.args), needs, index))
                 yield Offer(together, needs, (), cost)

@@ -25,6 +25,10 @@ def is_rewritten(recipe: Recipe) -> bool:
     return not _LAYOUT_RULES.issuperset(recipe.source.rules)
 
 
+def transposes(recipes: Iterable[Recipe]) -> int:
+    return sum(step.kind == "Transpose" for recipe in recipes for step in recipe.spelling.steps)
+
+
 def _constants(recipes: Iterable[Recipe]) -> dict[Hashable, int]:
     def size(term: Term) -> int:
         return int(prod(static(term.shape)) * term.dtype.itemsize) if term.dtype.name != "STRING" else 0
@@ -57,10 +61,19 @@ class Blocked(Exception):
 
 
 class Planner:
-    """`caution` is how many times its own uncertainty a rewrite must save. `allows` can rule recipes out."""
+    """`caution` is how many times its own uncertainty a rewrite must save. `allows` can rule recipes out.
 
-    def __init__(self, market: Market, caution: float = 1.0, allows: Callable[[Recipe], bool] | None = None) -> None:
-        self.market, self._caution = market, caution
+    `transpose_charge` is added for each Transpose, in microseconds.
+    """
+
+    def __init__(
+        self,
+        market: Market,
+        caution: float = 1.0,
+        allows: Callable[[Recipe], bool] | None = None,
+        transpose_charge: float = 0.0,
+    ) -> None:
+        self.market, self._caution, self._transpose_charge = market, caution, transpose_charge
         self.offers = [offer for offer in market.offers if allows is None or all(map(allows, offer.recipes))]
 
     def plan(self, extractor: Extractor, growth: int | None = None) -> Plan:
@@ -106,4 +119,5 @@ class Planner:
         cost = offer.cost
         new = sum(len(recipe.spelling.steps) for recipe in offer.recipes if not recipe.spelling.is_original)
         doubt = self._caution * cost.spread if any(map(is_rewritten, offer.recipes)) else 0.0
-        return cost.micros + doubt + _PORTABLE_WEIGHT * cost.portable + _NOVELTY * new
+        charges = _NOVELTY * new + (self._transpose_charge and self._transpose_charge * transposes(offer.recipes))
+        return cost.micros + doubt + _PORTABLE_WEIGHT * cost.portable + charges

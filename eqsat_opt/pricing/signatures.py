@@ -10,14 +10,17 @@ import onnx_ir as ir
 
 from eqsat_opt.costs.signature import Operand, Signature, Step
 from eqsat_opt.costs.work import VIEWS
+from eqsat_opt.egraph.build import broadcast, literal
 from eqsat_opt.egraph.decode import plain_attributes
 from eqsat_opt.egraph.emit import BOOKKEEPING, Recipe, result_types
-from eqsat_opt.egraph.terms import Term
+from eqsat_opt.egraph.terms import ABSENT, Term
+from eqsat_opt.egraph.views import is_static
 from eqsat_opt.model.dims import Dim, Sizes, evaluate
 from eqsat_opt.model.shapes import contents_of, shape_of
 from eqsat_opt.pricing.ways import Ways
 
 _STEERING_SIZE = 16
+_NO_EFFECT_ON_TIME = (*BOOKKEEPING, "epsilon", "momentum", "cubic_coeff_a")
 _IDLE_LISTS = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
 
 
@@ -26,6 +29,15 @@ def _defaults(op_type: str, opset: int) -> dict[str, Any]:
     attributes = onnx.defs.get_schema(op_type, opset).attributes.items()
     values = {name: onnx.helper.get_attribute_value(each.default_value) for name, each in attributes}
     return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
+
+
+def _with_bias(conv: Term) -> Term:
+    """A bias takes no time. Sharing a price keeps noise from deciding whether one is folded in."""
+    outputs = conv.args[1].shape[:1]
+    bias = (
+        broadcast(literal(0, conv.dtype), outputs) if conv.dtype.is_floating_point() and is_static(outputs) else ABSENT
+    )
+    return conv.on(*conv.args[:2], bias)
 
 
 class Signer:
@@ -48,6 +60,8 @@ class Signer:
         ops = [step for step in steps if step.kind != "Dims"]
         if not ops or (len(ops) == 1 and ops[0].kind in VIEWS):
             return self.alias
+        if len(ops) == 1 and ops[0].kind == "Conv" and not any(ops[0].args[2:]):
+            ops = [_with_bias(ops[0])]
         operands: dict[Term, Operand] = {}
         # The recipe's operands come first, so that positions in a price are positions in the recipe.
         for term in (*eclasses, *(arg for step in ops for arg in step.args if arg and arg not in ops)):
@@ -91,7 +105,7 @@ class Signer:
         if attrs is None:
             return None
         defaults = _defaults(step.kind, self._opset)
-        ignored = (*BOOKKEEPING, "kernel_shape") if step.kind.startswith("Conv") else BOOKKEEPING
+        ignored = (*_NO_EFFECT_ON_TIME, "kernel_shape") if step.kind.startswith("Conv") else _NO_EFFECT_ON_TIME
         return tuple(
             (
                 name,
@@ -130,4 +144,4 @@ def chained(first: Signature, second: Signature, position: int) -> Signature:
         for signature, places in ((first, in_first), (second, in_second))
         for step in signature.steps
     )
-    return Signature(first.opset, (*first.operands, *others), steps)
+    return Signature(first.opset, (*first.operands, *others), steps, tail=len(second.steps))

@@ -150,11 +150,6 @@ def test_one_probe_answers_for_chains_of_one_structure(asked):
     assert asked == [chains[1]]
 
 
-def test_luck_does_not_make_a_chain_cheaper_than_its_first_step(asked):
-    chain = then(conv(), "Relu", -1)
-    assert MeasuredCosts(Target()).prices([chain])[chain] == (Price(10.0),)
-
-
 def test_a_table_for_another_target_is_not_extended():
     with pytest.raises(EqsatError, match="the table is for"):
         MeasuredCosts(Target(), table_of({}))

@@ -1,0 +1,103 @@
+"""Times whole graphs against the input on a live target, so that a wrong price can't make a model slower."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from eqsat_opt.candidates import NOISE, Chooser
+from eqsat_opt.job import Job
+from eqsat_opt.model.runtime import refusals, staged
+from eqsat_opt.pricing.plan import is_rewritten
+from eqsat_opt.search import Candidate
+from eqsat_opt.timing import Timing, time_models
+
+_SHORTFALL = 0.04
+"""The share of the input's latency by which a graph must miss its prediction to make its rewrites suspect."""
+_MOST_SUSPECTS = 4
+_ROUNDS = 24
+_MOST_SECONDS = 6.0
+_CALL_MICROS = 5.0
+"""What the call itself varies by, whatever the model."""
+
+
+class Race(NamedTuple):
+    winner: Candidate | None
+    """None if the input won."""
+    before: Timing
+    after: Timing
+    entrants: int
+
+
+def race(chooser: Chooser, favourite: Candidate, predicted_input: float, input_may_win: bool) -> Race:
+    """`input_may_win` unless the input breaks a demand, which then may need any rewrite."""
+    promised = favourite.plan.cost.micros
+    field = [favourite]
+    if (bolder := chooser.best(caution=0.0)).plan.cost.micros < (1 - NOISE) * promised:
+        field.append(bolder)
+    baseline, *timings = _timed(chooser.job, field, predicted_input)
+    best = max(timing.speedup.value for timing in timings)
+    fell_short = (
+        1 / best - promised / max(predicted_input, 1e-9) > _SHORTFALL + _CALL_MICROS / baseline.microseconds.value
+    )
+    if input_may_win and (fell_short or best < 1 + NOISE):
+        rivals = [chooser.best(bans=is_rewritten), *([_without_losers(chooser, favourite)] if fell_short else [])]
+        if len(wider := _distinct([*field, *rivals])) > len(field) or best < 1 - NOISE:
+            field = wider
+            baseline, *timings = _timed(chooser.job, field, predicted_input)
+
+    fastest = max(timing.speedup.value for timing in ([baseline, *timings] if input_may_win else timings))
+    tied = [entry for entry in zip(field, timings, strict=True) if _ties(entry[1], fastest)]
+    winner, timing = min(tied, key=lambda entry: entry[0].plan.cost.portable) if tied else (None, baseline)
+    return Race(winner, baseline, timing, len(field))
+
+
+def _timed(job: Job, candidates: Sequence[Candidate], micros: float) -> list[Timing]:
+    """The input's timing, and then each candidate's."""
+    assert job.prices.target
+    job.settings.progress("Racing", 0, None)
+    models = [job.baseline, *(candidate.model for candidate in candidates)]
+    seconds = min(_ROUNDS * len(models) * max(micros, 300) / 1e6, _MOST_SECONDS)
+    with ExitStack() as stack, refusals():
+        sources = [stack.enter_context(staged(model)) for model in models]
+        return time_models(sources, job.prices.target, job.feeds[0], sessions=3, seconds=seconds)
+
+
+def _ties(timing: Timing, fastest: float) -> bool:
+    speedup = timing.speedup
+    noise = max(NOISE, min(speedup.high / speedup.value - 1, 2 * NOISE), _CALL_MICROS / timing.microseconds.value)
+    return speedup.value * (1 + noise) >= fastest
+
+
+def _distinct(candidates: Sequence[Candidate]) -> list[Candidate]:
+    found: dict[Hashable, Candidate] = {}
+    for candidate in candidates:
+        found.setdefault(frozenset((recipe.eclass, recipe.spelling) for recipe in candidate.plan.recipes), candidate)
+    return list(found.values())
+
+
+def _suspects(candidate: Candidate) -> list[set[int]]:
+    """The rewritten sites, in groups that had the same rules and shapes, the most expensive group first."""
+    sites: dict[Hashable, set[int]] = defaultdict(set)
+    micros: Counter[Hashable] = Counter()
+    for offer in candidate.plan.offers:
+        for recipe in filter(is_rewritten, offer.recipes):
+            original = candidate.search.model.graph[recipe.source.site].outputs[0]
+            group = (frozenset(recipe.source.rules) - {"commute"}, str(original.shape))
+            sites[group].add(recipe.source.site)
+            micros[group] += round(offer.cost.micros)
+    return [sites[group] for group, _ in micros.most_common(_MOST_SUSPECTS)]
+
+
+def _without_losers(chooser: Chooser, favourite: Candidate) -> Candidate:
+    """The favourite without the groups of rewrites that it is faster without."""
+
+    def without(sites: Collection[int]) -> Candidate:
+        return chooser.best(bans=lambda recipe: is_rewritten(recipe) and recipe.source.site in sites)
+
+    if not (groups := _suspects(favourite)):
+        return favourite
+    _, whole, *parts = _timed(chooser.job, [favourite, *map(without, groups)], favourite.plan.cost.micros)
+    gains = [part.speedup.value > whole.speedup.value * (1 + NOISE) for part in parts]
+    losers = {site for sites, gain in zip(groups, gains, strict=True) if gain for site in sites}
+    return without(losers) if losers else favourite
