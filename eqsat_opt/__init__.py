@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from eqsat_opt.errors import EqsatError
 
 if TYPE_CHECKING:
-    from eqsat_opt.api import Result, Saturation, check_rule, optimize, predict, profile
+    from eqsat_opt.api import Result, Saturation, check_rule, check_table, optimize, predict, profile
 
-__all__ = ["EqsatError", "Result", "Saturation", "check_rule", "optimize", "predict", "profile"]
+__all__ = ["EqsatError", "Result", "Saturation", "check_rule", "check_table", "optimize", "predict", "profile"]
 
 
 def __getattr__(name: str) -> Any:

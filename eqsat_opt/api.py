@@ -1,20 +1,26 @@
 """The Python interface. Each function takes the fields of `Settings` as keywords."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, replace
 from functools import cached_property
+from math import inf
 from os import PathLike
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import onnx
 import onnx_ir as ir
 
+from eqsat_opt.accuracy import Accuracy, graph_key, time_variants
 from eqsat_opt.candidates import Chooser
 from eqsat_opt.costs.general import measure_general
 from eqsat_opt.costs.measured import MeasuredCosts
+from eqsat_opt.costs.scaled import ScaledCosts
 from eqsat_opt.costs.signature import CostModel
 from eqsat_opt.costs.table import CostTable
+from eqsat_opt.costs.targets import Target
+from eqsat_opt.destinations import REPORT_FORMATS, format_of
 from eqsat_opt.egraph.rule import Rule
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.extract.problem import Extractor
@@ -26,6 +32,9 @@ from eqsat_opt.model.interface import finish
 from eqsat_opt.optimizer import Outcome, optimize_job, prepare, verify
 from eqsat_opt.prediction import predict_latency
 from eqsat_opt.pricing.plan import Planner
+from eqsat_opt.report.explanation import Explanation, explain
+from eqsat_opt.report.page import page
+from eqsat_opt.report.spending import op_types
 from eqsat_opt.report.summary import Report, summarize
 from eqsat_opt.settings import Settings
 from eqsat_opt.soundness import holds
@@ -43,6 +52,11 @@ class Result:
     def report(self) -> Report:
         return summarize(self.outcome)
 
+    @cached_property
+    def explanation(self) -> Explanation:
+        """What changed where, and what it saved. This prices both graphs again, so it is made only on demand."""
+        return explain(self.outcome)
+
     def __iter__(self) -> Any:
         return iter((self.model, self.report))
 
@@ -53,8 +67,13 @@ class Result:
         """The file appears whole or not at all. Large or external weights go to a file beside it."""
         save(self.model, path)
 
-    def save_report(self, path: str | PathLike[str]) -> None:
-        write_atomically(path, json.dumps(asdict(self.report), indent=2) + "\n")
+    def save_report(self, path: str | PathLike[str], title: str | None = None) -> None:
+        """The report and the explanation, as .json or as an .html page with the title."""
+        if format_of(Path(path), REPORT_FORMATS) == ".json":
+            text = json.dumps(asdict(self.report) | asdict(self.explanation), indent=2) + "\n"
+        else:
+            text = page(title or self.model.graph.name or "A model", self.report, self.explanation)
+        write_atomically(path, text)
 
 
 def optimize(model: ModelSource, **settings: Any) -> Result:
@@ -77,10 +96,28 @@ def profile(models: ModelSource | Iterable[ModelSource] = (), **settings: Any) -
     return prices.costs.table
 
 
+def check_table(table: str | PathLike[str] | CostTable, models: Iterable[ModelSource], **settings: Any) -> Accuracy:
+    """Times variants of each model on the table's target, beside what the table alone predicts for them."""
+    table = table if isinstance(table, CostTable) else CostTable.load(Path(table))
+    chosen = Settings(**settings, cost_table=table)
+    target = Target.parse(table.target.provider, table.target.threads, table.target.options)
+    prices = Prices.of(chosen)
+    jobs = [Job.open(source, chosen, prices) for source in models]
+    return Accuracy(table.target, target.identity(), [time_variants(job, target) for job in jobs])
+
+
 def predict(model: ModelSource, **settings: Any) -> float:
     """The latency of the model as it stands, in microseconds, by the cost model alone."""
     job = Job.open(model, Settings(**settings))
     return predict_latency(job, job.baseline).cost.micros
+
+
+class SweepPoint(NamedTuple):
+    factor: float
+    result: Result
+    """Its report gives scaled prices."""
+    changed: bool
+    """Whether the graph differs from that of the factor before."""
 
 
 class Saturation:
@@ -107,14 +144,21 @@ class Saturation:
         # What fails the check takes a new search.
         return Result(outcome if verify(outcome, job.space) is None else optimize_job(job))
 
+    def sweep(self, ops: str | Collection[str], factors: Iterable[float]) -> list[SweepPoint]:
+        """Extracts once for each factor, with the prices of the ops multiplied by it."""
+        ops, factors = [ops] if isinstance(ops, str) else ops, list(factors)
+        for op in (op for op in ops if not onnx.defs.has(op)):
+            raise EqsatError(f"{op!r} can't be scaled: ONNX has no op of that name")
+        for factor in (factor for factor in factors if not 0 <= factor < inf):
+            raise EqsatError(f"a factor must be finite and at least 0, not {factor}")
+        results = [self.extract(ScaledCosts(self.costs, ops, factor)) for factor in factors]
+        graphs = [result.outcome.candidate and graph_key(result.outcome.candidate) for result in results]
+        return [SweepPoint(factors[i], results[i], i > 0 and graphs[i] != graphs[i - 1]) for i in range(len(factors))]
+
     def to_json(self) -> str:
         """The priced e-graph, in the egraph-serialize format that extraction-gym reads."""
         planner = Planner(self.search.price(self.costs))
-        labels = [
-            "+".join(step.kind for recipe in offer.recipes for step in recipe.spelling.steps) or "keep"
-            for offer in planner.offers
-        ]
-        return to_json(planner.problem()[0], labels)
+        return to_json(planner.problem()[0], ["+".join(op_types(offer)) or "keep" for offer in planner.offers])
 
 
 def check_rule(rule: Rule, model: ModelSource, **settings: Any) -> int:
@@ -125,7 +169,8 @@ def check_rule(rule: Rule, model: ModelSource, **settings: Any) -> int:
     chosen = Settings(**{"target": "portable", **settings})
     job = Job.open(model, chosen)
     space = chosen.space(measured=rule.measured)
-    search = job.search(job.simplified(job.baseline), replace(space, rules=list(dict.fromkeys([*space.rules, rule]))))
+    rules = [*(other for other in space.rules if other.name != rule.name), rule]
+    search = job.search(job.simplified(job.baseline), replace(space, rules=rules))
     verdicts = [(rewrite, holds(search, rewrite)) for rewrite in search.saturated.rewrites if rewrite.rule == rule.name]
     for rewrite, verdict in verdicts:
         if verdict is False:

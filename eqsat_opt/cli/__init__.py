@@ -8,28 +8,39 @@ import typer
 from eqsat_opt.cli import costs
 from eqsat_opt.cli.compare import compare
 from eqsat_opt.cli.optimize import optimize, profile, rules
+from eqsat_opt.cli.terminal import say
 from eqsat_opt.errors import EqsatError
 
-app = typer.Typer(
-    help="Optimize ONNX models by equality saturation, priced by latencies measured on the target.\n\n"
-    "`eqsat-opt MODEL` optimizes a model, and `eqsat-opt optimize --help` lists its options.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-_COMMANDS = (optimize, profile, compare, rules)
-for command in _COMMANDS:
-    app.command()(command)
-app.add_typer(costs.app, name="costs")
+_COMMANDS = {
+    "profile": "measure a target, and save its cost table",
+    "compare": "run eqsat-opt and other optimizers side by side",
+    "costs": "inspect, tune and test cost tables",
+    "rules": "list the rewrite rules",
+}
+
+
+def _app() -> typer.Typer:
+    return typer.Typer(
+        add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+    )
+
+
+# Optimizing takes no command word, so it is a program of its own, and `--help` shows its options.
+_default, _others = _app(), _app()
+_listing = "\n".join(f"eqsat-opt {name:<8} {text}" for name, text in _COMMANDS.items())
+_default.command(
+    help=f"{optimize.__doc__}\n\n\b\nOther commands, each with its own --help:\n{_listing}",
+    context_settings=_default.info.context_settings,
+)(optimize)
+for _command in (profile, compare, rules):
+    _others.command()(_command)
+_others.add_typer(costs.app, name="costs")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    words = list(sys.argv[1:] if arguments is None else arguments)
-    if words and words[0] not in (*(command.__name__ for command in _COMMANDS), "costs", "-h", "--help"):
-        words.insert(0, "optimize")
+    words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
-        app(words, prog_name="eqsat-opt")
-    except EqsatError as error:
-        print(f"eqsat-opt: {error}", file=sys.stderr)
+        (_others if words[0] in _COMMANDS else _default)(words, prog_name="eqsat-opt")
+    except (EqsatError, OSError, MemoryError) as error:  # Any stage can run out of scratch space or memory.
+        say(f"eqsat-opt: {str(error) or 'out of memory'}", err=True)
         sys.exit(1)

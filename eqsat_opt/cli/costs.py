@@ -1,7 +1,7 @@
 """`eqsat-opt costs`: look at, compare, merge and tune cost tables."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from math import log
 from pathlib import Path
 from statistics import geometric_mean
@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from eqsat_opt.cli import experiments
+from eqsat_opt.cli.terminal import say, say_columns
+
 if TYPE_CHECKING:
     from eqsat_opt.costs.signature import Price
     from eqsat_opt.costs.table import CostTable
 
-app = typer.Typer(help="Work with cost tables.", no_args_is_help=True)
+app = typer.Typer(help="Inspect, merge, tune and test cost tables, and experiment with prices.", no_args_is_help=True)
 
 _Tables = Annotated[list[Path], typer.Argument(metavar="TABLE...", help="Cost tables for one target.")]
 _Top = Annotated[int, typer.Option(min=0, help="How many signatures to list.")]
@@ -31,9 +34,9 @@ def show(
     loaded = _load(table)
     prices = {text: ways for text, ways in loaded.prices.items() if op is None or op in parse(text).op_types}
     priced = {text: ways for text, ways in prices.items() if ways}
-    typer.echo(str(loaded.target))
-    typer.echo(f"{len(prices)} signatures, {len(prices) - len(priced)} of them without a price")
-    typer.echo(f"{sum(loaded.fusions.values())} of {len(loaded.fusions)} chains fuse")
+    say(str(loaded.target))
+    say(f"{len(prices)} signatures, {len(prices) - len(priced)} of them without a price")
+    say(f"{sum(loaded.fusions.values())} of {len(loaded.fusions)} chains fuse")
     groups: dict[str, list[Sequence[Price]]] = defaultdict(list)
     for text, ways in priced.items():
         signature = parse(text)
@@ -42,34 +45,35 @@ def show(
         (sum(ways[0].micros for ways in group), len(group), sum(any(map(_is_native, ways)) for ways in group), name)
         for name, group in groups.items()
     ]
-    _print(("total us", "signatures", "native", "ops"), [(f"{us:.1f}", *rest) for us, *rest in sorted(rows)[::-1]])
+    say_columns(("total us", "signatures", "native", "ops"), [(f"{us:.1f}", *rest) for us, *rest in sorted(rows)[::-1]])
     dearest = sorted(priced, key=lambda text: -priced[text][0].micros)[:top]
     listed = [
         (f"{way.micros:.1f}", f"{way.spread:.1f}", _layout(way), text) for text in dearest for way in priced[text]
     ]
-    _print(("us", "spread", "layout", "signature"), listed)
+    say_columns(("us", "spread", "layout", "signature"), listed)
 
 
 @app.command()
 def diff(old: Path, new: Path, top: _Top = 10) -> None:
     """Show where two tables disagree. They may be for different targets."""
     before, after = _load(old), _load(new)
-    typer.echo(f"old: {before.target}\nnew: {after.target}")
+    say(f"old: {before.target}")
+    say(f"new: {after.target}")
     shared = {text: (ways, after.prices[text]) for text, ways in sorted(before.prices.items()) if text in after.prices}
     only_old, only_new = (len(table.prices) - len(shared) for table in (before, after))
-    typer.echo(f"{len(shared)} signatures in both, {only_old} only in the old, {only_new} only in the new")
+    say(f"{len(shared)} signatures in both, {only_old} only in the old, {only_new} only in the new")
     layouts = sum(list(map(_layout, a)) != list(map(_layout, b)) for a, b in shared.values())
     fusions = sum(after.fusions.get(text, verdict) != verdict for text, verdict in before.fusions.items())
-    typer.echo(f"{layouts} differ in layout or support, and {fusions} chains in fusion")
+    say(f"{layouts} differ in layout or support, and {fusions} chains in fusion")
     pairs = [(a[0], b[0], text) for text, (a, b) in shared.items() if a and b and a[0].micros and b[0].micros]
     if not pairs:
         return
     moved = [(a, b, text) for a, b, text in pairs if abs(a.micros - b.micros) > a.spread + b.spread]
     mean = geometric_mean(b.micros / a.micros for a, b, _ in pairs)
-    typer.echo(f"new / old is {mean:.2f} (geometric mean); {len(moved)} prices moved by more than their spread")
+    say(f"new / old is {mean:.2f} (geometric mean); {len(moved)} prices moved by more than their spread")
     moved.sort(key=lambda row: -abs(log(row[1].micros / row[0].micros)))
     rows = [(f"{a.micros:.1f}", f"{b.micros:.1f}", f"{b.micros / a.micros:.2f}", text) for a, b, text in moved[:top]]
-    _print(("old us", "new us", "ratio", "signature"), rows)
+    say_columns(("old us", "new us", "ratio", "signature"), rows)
 
 
 @app.command()
@@ -98,10 +102,14 @@ def fit(
         (held.cases, *(f"{a:.1%} -> {b:.1%}" for a, b in zip(held.default, held.tuned, strict=True)), name)
         for name, held in (*named, ("all", result.overall))
     ]
-    typer.echo("Relative error of estimated prices, default -> tuned")
-    _print(("prices", "median", "weighted by time", "left out"), rows)
+    say("Relative error of estimated prices, default -> tuned")
+    say_columns(("prices", "median", "weighted by time", "left out"), rows)
     if output:
         _save(CostTable.merge(loaded).model_copy(update={"estimator": result.parameters}), output)
+
+
+for command in (experiments.check, experiments.sweep, experiments.export):
+    app.command()(command)
 
 
 def _load(path: Path) -> "CostTable":
@@ -112,7 +120,7 @@ def _load(path: Path) -> "CostTable":
 
 def _save(table: "CostTable", path: Path) -> None:
     table.save(path)
-    typer.echo(f"Wrote {len(table.prices)} signatures to {path}")
+    say(f"Wrote {len(table.prices)} signatures to {path}")
 
 
 def _is_native(price: "Price") -> bool:
@@ -122,14 +130,3 @@ def _is_native(price: "Price") -> bool:
 def _layout(price: "Price") -> str:
     reads = "follows" if price.follows else "native" if price.native_inputs else "plain"
     return f"{reads} -> {'native' if price.native_output else 'plain'}"
-
-
-def _print(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Plain columns with the long one last and unwrapped, so that the lines can be searched."""
-    lines = [header, *([str(cell) for cell in row] for row in rows)]
-    if len(lines) == 1:
-        return
-    widths = [max(len(line[column]) for line in lines) for column in range(len(header) - 1)]
-    typer.echo()
-    for *cells, last in lines:
-        typer.echo("  ".join([*map(str.rjust, cells, widths), last]))

@@ -3,20 +3,29 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, echo
+from typer import Argument, Exit, Option
 
 import eqsat_opt
 from eqsat_opt.cli import options
 from eqsat_opt.cli.options import DEMANDS, RULES, SEARCH
-from eqsat_opt.errors import EqsatError
+from eqsat_opt.cli.terminal import progress_line, say
+from eqsat_opt.destinations import REPORT_FORMATS, format_of, require_writable
 
 
 def _repeatable(metavar: str, text: str, panel: str) -> object:
     return Option(metavar=metavar, help=f"{text} Repeatable.", rich_help_panel=panel)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"eqsat-opt {version('eqsat-opt')}")
+        raise Exit
+
+
 def optimize(
-    model: Annotated[Path, Argument(metavar="MODEL", help="An ONNX file, binary or text.")],
+    model: options.Model,
     output: Annotated[Path | None, Option("--output", "-o", metavar="OUT", help="By default MODEL.opt.onnx.")] = None,
     report: Annotated[
         list[Path] | None, Option(metavar="FILE", help="Write a report, as .json or .html. Repeatable.")
@@ -63,25 +72,19 @@ def optimize(
     time_limit: Annotated[
         float | None, Option(metavar="SECONDS", help="For saturation, and for each extraction.", rich_help_panel=SEARCH)
     ] = None,
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
 ) -> None:
-    """Optimize a model. This is the default command: `eqsat-opt MODEL` does the same."""
-    output = output or model.with_suffix(".opt.onnx" if model.name else "")
+    """Optimize an ONNX model by equality saturation, priced by latencies measured on the target."""
+    output = output or model.parent / f"{model.stem}.opt.onnx"
     for path in report or ():
-        if path.suffix.lower() not in (".json", ".html"):
-            raise EqsatError(f"--report takes a .json or .html file, not {path}")
-        if cost_table and path.resolve() == cost_table.resolve():
-            raise EqsatError(f"--report would overwrite the cost table {path}")
-    for path in (output, *(report or ())):
-        options.check_destination(path)
-    with options.progress_line() as progress:
+        format_of(path, REPORT_FORMATS)
+        require_writable(path, keep=[model, output, cost_table])
+    require_writable(output, keep=[cost_table, input_data])
+    with progress_line() as progress:
         result = eqsat_opt.optimize(
             model,
             cost_table=cost_table,
-            target=target,
-            threads=threads,
-            provider_options=options.pairs(provider_option, "--provider-option takes KEY=VALUE"),
-            input_shapes=options.shapes(input_shape),
-            input_data=input_data,
+            **options.pricing(target, threads, provider_option, input_shape, input_data),
             forbid=options.names(forbid),
             max_rank=max_rank,
             opset=opset,
@@ -102,11 +105,12 @@ def optimize(
         from eqsat_opt.report.text import rows
 
         lines = list(rows(result.report))
-        for path in report or ():
-            result.save_report(path)
         result.save(output)
-    for label, text in (*lines, ("Wrote", str(output))):
-        echo(f"{label:<10} {text}")
+        for path in report or ():
+            progress("Explaining", 0, None)
+            result.save_report(path, title=model.name)
+    for label, text in (*lines, ("Wrote", ", ".join(map(str, [output, *(report or ())])))):
+        say(f"{label:<10} {text}")
 
 
 def profile(
@@ -121,21 +125,15 @@ def profile(
     input_data: options.InputData = None,
 ) -> None:
     """Time every op signature that optimizing the models could choose, and save the cost table."""
-    options.check_destination(output)
-    if any(output.resolve() == model.resolve() for model in models or ()):
-        raise EqsatError(f"the table would overwrite the model {output}")
-    with options.progress_line() as progress:
+    require_writable(output, keep=[*(models or ()), input_data])
+    with progress_line() as progress:
         table = eqsat_opt.profile(
             models or (),
-            target=target,
-            threads=threads,
-            provider_options=options.pairs(provider_option, "--provider-option takes KEY=VALUE"),
-            input_shapes=options.shapes(input_shape),
-            input_data=input_data,
+            **options.pricing(target, threads, provider_option, input_shape, input_data),
             progress=progress,
         )
     table.save(output)
-    echo(f"Wrote {output}: {len(table.prices)} signatures for {table.target}")
+    say(f"Wrote {output}: {len(table.prices)} signatures for {table.target}")
 
 
 def rules() -> None:
@@ -145,8 +143,9 @@ def rules() -> None:
     from eqsat_opt.rules import RULES
 
     for family, members in groupby(RULES, lambda rule: rule.family):
-        echo(family)
+        say(family)
         for rule in members:
             traits = [trait for trait in ("exact", "measured") if getattr(rule, trait)]
-            echo(f"  {rule.name:<26} {rule.identity}" + (f"  [{', '.join(traits)}]" if traits else ""))
-    echo("\nexact: stays on under --exact.  measured: needs measured prices, so --target portable leaves it out.")
+            say(f"  {rule.name:<26} {rule.identity}" + (f"  [{', '.join(traits)}]" if traits else ""))
+    say()
+    say("exact: stays on under --exact.  measured: needs measured prices, so --target portable leaves it out.")

@@ -1,16 +1,16 @@
-"""Options that several commands share, and the terminal that they write to."""
+"""Options that several commands share."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from eqsat_opt.errors import EqsatError
 
 PRICES, DEMANDS, RULES, SEARCH = "Prices", "What the target demands", "Rules", "Search"
 
+Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file, binary or text.")]
+Models = Annotated[list[Path], Argument(metavar="MODEL...", help="ONNX files, binary or text.")]
 TargetName = Annotated[
     str,
     Option(
@@ -67,30 +67,14 @@ def names(options: list[str] | None) -> list[str]:
     return [name.strip() for option in options or () for name in option.split(",") if name.strip()]
 
 
-def check_destination(path: Path) -> None:
-    """Refuses before the work is done, not after."""
-    if path.is_dir() or not path.parent.is_dir():
-        cause = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
-        raise EqsatError(f"can't write {path}: {cause}")
-
-
-@contextmanager
-def progress_line() -> Iterator[Callable[[str, int, int | None], None]]:
-    """A spinner on a terminal. In a log, a line for each stage that takes a while."""
-    from time import monotonic
-
-    from rich.console import Console
-
-    console, said = Console(stderr=True), monotonic()
-
-    def update(stage: str, done: int, total: int | None) -> None:
-        nonlocal said
-        text = f"{stage} {done} of {total}" if total else f"{stage}: {done} e-nodes" if done else stage
-        status.update(text)
-        if not console.is_terminal and monotonic() - said > 10:
-            said = monotonic()
-            console.print(text, highlight=False)
-
-    # Seldom redrawn, to stay out of the way of the timings.
-    with console.status("Reading", refresh_per_second=2) as status:
-        yield update
+def pricing(
+    target: str, threads: int, provider_option: list[str] | None, input_shape: list[str] | None, input_data: Path | None
+) -> dict[str, Any]:
+    """The settings for the options that every command with a target takes."""
+    return {
+        "target": target,
+        "threads": threads,
+        "provider_options": pairs(provider_option, "--provider-option takes KEY=VALUE"),
+        "input_shapes": shapes(input_shape),
+        "input_data": input_data,
+    }

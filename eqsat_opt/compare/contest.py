@@ -19,10 +19,12 @@ from eqsat_opt.compare.contenders import INPUT, Contender, Job
 from eqsat_opt.compare.examine import Facts, examine, output_error
 from eqsat_opt.compare.process import Failed, isolated
 from eqsat_opt.compare.results import Comparison, Row
+from eqsat_opt.costs.table import CostTable
 from eqsat_opt.costs.targets import Target
 from eqsat_opt.errors import EqsatError
+from eqsat_opt.model.atomic import write_atomically
 from eqsat_opt.model.feeds import make_feeds
-from eqsat_opt.model.files import load, save, write_atomically
+from eqsat_opt.model.files import load, save
 from eqsat_opt.model.runtime import Feeds
 from eqsat_opt.timing import time_models
 
@@ -32,6 +34,7 @@ class Setup:
     target: str = "cpu"
     """What eqsat-opt optimizes for, and where models run. Those for `portable` run on the CPU."""
     threads: int = 1
+    provider_options: Mapping[str, str] = field(default_factory=dict)
     cost_table: Path | None = None
     input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     input_data: Path | None = None
@@ -47,7 +50,7 @@ class Setup:
 
     @property
     def runtime(self) -> Target:
-        return Target.parse("cpu" if self.target == "portable" else self.target, self.threads)
+        return Target.parse("cpu" if self.target == "portable" else self.target, self.threads, self.provider_options)
 
     @property
     def machine(self) -> str:
@@ -66,8 +69,8 @@ def compare(
     contenders = list(dict.fromkeys([INPUT, *contenders]))
     if len({contender.name for contender in contenders}) < len(contenders):
         raise EqsatError("two contenders have the same name")
-    if setup.cost_table and not setup.cost_table.is_file():
-        raise EqsatError(f"can't read {setup.cost_table}: no such file")
+    if setup.cost_table:
+        CostTable.load(setup.cost_table)
     models = list(dict.fromkeys(models))
     stems = Counter(path.stem for path in models)
     with tempfile.TemporaryDirectory(prefix="eqsat-opt-") as scratch:
@@ -123,8 +126,8 @@ class _Contest:
 
     @property
     def _settings(self) -> dict[str, Any]:
-        shared = {name: getattr(self.setup, name) for name in ("target", "threads", "cost_table", "input_shapes")}
-        return {**shared, "input_data": self.data}
+        shared = ("target", "threads", "provider_options", "cost_table", "input_shapes")
+        return {name: getattr(self.setup, name) for name in shared} | {"input_data": self.data}
 
     def _file(self, contender: Contender) -> Path:
         return self.folder / _file_name(contender.name) / "model.onnx" if contender.optimize else self.source

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jinja2
 from rich import box
 from rich.console import Console
 from rich.filesize import decimal
@@ -16,8 +15,9 @@ from rich.table import Table
 from rich.text import Text
 
 from eqsat_opt.compare.results import Comparison, Row
-from eqsat_opt.errors import EqsatError
-from eqsat_opt.model.files import write_atomically
+from eqsat_opt.destinations import format_of, require_writable
+from eqsat_opt.display import printable, render_page
+from eqsat_opt.model.atomic import write_atomically
 from eqsat_opt.timing import Estimate
 
 
@@ -59,11 +59,11 @@ def _section(title: str, rows: Sequence[Row]) -> _Section:
 
     def cells(row: Row) -> list[str]:
         figures = ["" if (value := getattr(row, field)) is None else _COLUMNS[field][1](value) for field in fields]
-        return [_printable(row.contender) + " (failed)" * row.failed, *figures]
+        return [printable(row.contender) + " (failed)" * row.failed, *figures]
 
     header = ["Contender", *(_COLUMNS[field][0] for field in fields)]
-    notes = [_printable(f"{row.contender}: {row.note}") for row in rows if row.note]
-    return _Section(_printable(title), header, [cells(row) for row in rows], notes)
+    notes = [printable(f"{row.contender}: {row.note}") for row in rows if row.note]
+    return _Section(printable(title), header, [cells(row) for row in rows], notes)
 
 
 def _sections(comparison: Comparison) -> list[_Section]:
@@ -77,12 +77,7 @@ def _overall(comparison: Comparison) -> list[Row]:
 
 def _footer(comparison: Comparison) -> list[str]:
     versions = dict.fromkeys(f"{row.contender} {row.version}" for row in comparison.rows if row.version)
-    return [_printable("; ".join([comparison.machine, *versions])), _LEGEND]
-
-
-def _printable(text: str) -> str:
-    """Without line breaks and terminal escapes."""
-    return "".join(char if char.isprintable() else " " for char in text)
+    return [printable("; ".join([comparison.machine, *versions])), _LEGEND]
 
 
 def show(comparison: Comparison, console: Console) -> None:
@@ -124,7 +119,7 @@ def _csv(comparison: Comparison) -> str:
                 for suffix, part in (("", "value"), ("_low", "low"), ("_high", "high")):
                     yield field + suffix, value and getattr(value, part)
             elif isinstance(value, str):  # a spreadsheet would run a cell that starts like a formula
-                yield field, re.sub(r"^(?=\s*[-+=@])", "'", _printable(value))
+                yield field, re.sub(r"^(?=\s*[-+=@])", "'", printable(value))
             else:
                 yield field, value
 
@@ -148,23 +143,18 @@ def _markdown(comparison: Comparison) -> str:
 
 
 def _html(comparison: Comparison) -> str:
-    source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-    page = jinja2.Environment(autoescape=True).from_string(source)
-    return page.render(sections=_sections(comparison), footer=_footer(comparison))
+    return render_page("compare/page.html", sections=_sections(comparison), footer=_footer(comparison))
 
 
 _FORMATS = {".json": _json, ".csv": _csv, ".md": _markdown, ".html": _html}
 
 
-def check_destination(path: Path) -> None:
+def check_destination(path: Path, keep: Sequence[Path | None] = ()) -> None:
     """Lets a long run fail before it starts."""
-    if path.suffix.lower() not in _FORMATS:
-        raise EqsatError(f"can't tell a format from {path}: end its name with one of {', '.join(_FORMATS)}")
-    if not path.parent.is_dir():
-        raise EqsatError(f"can't write {path}: its folder does not exist")
+    format_of(path, _FORMATS)
+    require_writable(path, keep)
 
 
 def save(comparison: Comparison, path: Path) -> None:
     """In the format that the suffix names."""
-    check_destination(path)
-    write_atomically(path, _FORMATS[path.suffix.lower()](comparison).encode())
+    write_atomically(path, _FORMATS[format_of(path, _FORMATS)](comparison))

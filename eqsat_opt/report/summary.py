@@ -7,7 +7,6 @@ import onnx_ir as ir
 
 from eqsat_opt.model.graphs import all_graphs
 from eqsat_opt.optimizer import Outcome
-from eqsat_opt.report.transposes import KeptTranspose, kept_transposes
 
 
 @dataclass(frozen=True)
@@ -57,11 +56,10 @@ class Report:
     search: Searched | None
     check: Checked | None
     """None if it was turned off. What fails the check is never in the result."""
-    transposes: list[KeptTranspose]
     notes: list[str]
 
 
-def _op_counts(model: ir.Model) -> dict[str, int]:
+def op_counts(model: ir.Model) -> dict[str, int]:
     return dict(Counter(node.op_type for graph in all_graphs(model) for node in graph).most_common())
 
 
@@ -80,13 +78,12 @@ def summarize(outcome: Outcome) -> Report:
         searched = Searched(saturated.growth, limit, choice.gap, choice.limit)
     return Report(
         prices=outcome.job.prices.description,
-        ops_before=_op_counts(outcome.job.reference),
-        ops_after=_op_counts(outcome.model),
+        ops_before=op_counts(outcome.job.reference),
+        ops_after=op_counts(outcome.model),
         predicted=Predicted(before.micros, after.micros, after.estimated / after.micros if after.micros else 0.0),
         measured=measured,
         rules=dict((candidate.rule_counts + outcome.earlier_rules).most_common()) if candidate else {},
         search=searched,
         check=Checked(len(check.regions), check.whole == "passed", check.max_error) if check else None,
-        transposes=kept_transposes(outcome.model if candidate else outcome.simplified),
         notes=list(dict.fromkeys(outcome.notes)),
     )

@@ -1,14 +1,11 @@
 """The summary for the terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from eqsat_opt.display import duration
 from eqsat_opt.report.summary import Report
 
 _MOST_LISTED = 8
-
-
-def duration(micros: float) -> str:
-    return f"{micros / 1000:.2f} ms" if micros >= 1000 else f"{micros:.1f} us"
 
 
 def _listed(entries: list[str]) -> str:
@@ -16,12 +13,19 @@ def _listed(entries: list[str]) -> str:
     return ", ".join(entries[:_MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")
 
 
+def op_changes(before: Mapping[str, int], after: Mapping[str, int]) -> str:
+    """The counts that differ: Transposes first, and then the largest changes."""
+    changes = {
+        op: (before.get(op, 0), after.get(op, 0)) for op in {**before, **after} if before.get(op) != after.get(op)
+    }
+    order = sorted(changes, key=lambda op: (op != "Transpose", -abs(changes[op][0] - changes[op][1])))
+    return _listed([f"{op} {changes[op][0]} -> {changes[op][1]}" for op in order])
+
+
 def rows(report: Report) -> Iterator[tuple[str, str]]:
     """A label and a text for each line."""
     before, after = report.ops_before, report.ops_after
-    changes = {op: (before.get(op, 0), after.get(op, 0)) for op in before | after if before.get(op) != after.get(op)}
-    order = sorted(changes, key=lambda op: (op != "Transpose", -abs(changes[op][0] - changes[op][1])))
-    details = _listed([f"{op} {changes[op][0]} -> {changes[op][1]}" for op in order])
+    details = op_changes(before, after)
     yield "Ops", f"{sum(before.values())} -> {sum(after.values())}" + (f" ({details})" if details else "")
 
     predicted = report.predicted
@@ -41,7 +45,8 @@ def rows(report: Report) -> Iterator[tuple[str, str]]:
         yield "Search", f"{search.enodes[-1]} e-nodes, {end}; {gap}{stop}"
     if check := report.check:
         whole = "and as a whole" if check.whole_model else "only, since whole outputs could not be compared"
-        yield "Check", f"passed in {check.regions} regions {whole}; largest relative error {check.max_error:.1e}"
+        regions = f"{check.regions} region{'' if check.regions == 1 else 's'}"
+        yield "Check", f"passed in {regions} {whole}; largest relative error {check.max_error:.1e}"
     else:
         yield "Check", "skipped"
     for note in report.notes:
