@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
 
-import onnx_ir as ir
-
 from eqsat_opt.candidates import Chooser
 from eqsat_opt.costs.identity import Identity
 from eqsat_opt.costs.portable import PortableCosts
@@ -18,6 +16,7 @@ from eqsat_opt.job import Job
 from eqsat_opt.model.runtime import refusals, staged
 from eqsat_opt.optimizer import prepare
 from eqsat_opt.prediction import predict_latency
+from eqsat_opt.pricing.offers import Cost
 from eqsat_opt.pricing.plan import is_rewritten
 from eqsat_opt.search import Candidate
 from eqsat_opt.timing import time_models
@@ -94,7 +93,7 @@ def _using(rules: Collection[str]) -> Callable[[Recipe], bool]:
     return lambda recipe: any(name in rules for name in recipe.source.rules)
 
 
-def _variants(job: Job) -> dict[str, ir.Model]:
+def _variants(job: Job) -> dict[str, Candidate]:
     """Distinct graphs. All come from one e-graph, so that a table profiled on the model has their signatures."""
     search, rules = job.search(prepare(job).simplified), job.space.rules
     job.settings.progress("Extracting", 0, None)
@@ -110,13 +109,20 @@ def _variants(job: Job) -> dict[str, ir.Model]:
     for name, _ in used.most_common(_MOST_FAMILIES):
         found[f"without {name}"] = chooser.best(bans=_using({rule.name for rule in rules if rule.family == name}))
     first = {graph_key(candidate): name for name, candidate in reversed(found.items())}.values()
-    return {"input": job.baseline} | {name: candidate.model for name, candidate in found.items() if name in first}
+    return {name: candidate for name, candidate in found.items() if name in first}
+
+
+def _predicted(job: Job, name: str, candidate: Candidate) -> Cost:
+    """The runtime's cleanup can make signatures that the e-graph lacks. Then the plan's own price is the surer one."""
+    settled = predict_latency(job, candidate.model).cost
+    return settled if name == "portable" or settled.estimated <= candidate.plan.cost.estimated else candidate.plan.cost
 
 
 def time_variants(job: Job, target: Target) -> Trial:
-    models = _variants(job)
+    variants = _variants(job)
+    models = {"input": job.baseline} | {name: candidate.model for name, candidate in variants.items()}
     job.settings.progress("Predicting", 0, None)
-    costs = [predict_latency(job, model).cost for model in models.values()]
+    costs = [predict_latency(job, job.baseline).cost, *(_predicted(job, *entry) for entry in variants.items())]
     job.settings.progress("Timing", 0, None)
     seconds = min(100 * sum(cost.micros for cost in costs) / 1e6, _MOST_SECONDS)
     with ExitStack() as stack, refusals():
