@@ -111,11 +111,26 @@ def _described(node: Node) -> Decoded:
     row, rank = ROWS[node.kind], node.x.rank
     if any(0 in arg.shape for arg in node.args) or rank < row.trailing or (rank == 0 and "axis" in node.attrs):
         return None
-    if row.reduces:
+    if row.reduces and "axis" not in node.attrs:
         return _reduction(node)
-    if row.trailing and node.attrs.pop("axis", rank - 1) != rank - 1:
-        return None
     return node.term() if node.y.rank == rank or row.aligned is None else None
+
+
+@_decodes("LayerNormalization", "RMSNormalization")
+def _trailing_norm(node: Node) -> Decoded:
+    count = node.x.rank - node.attrs.pop("axis", node.x.rank - 1)
+    return node.term(trailing=count) if all(parameter.rank <= count for parameter in node.args[1:]) else None
+
+
+@_decodes("Concat")
+def _concat(node: Node) -> Decoded:
+    """All parts of a Split, in order, are its operand, whatever their number and sizes."""
+    first = node.x
+    if first.kind == "Split" and first["axis"] == node.attrs["axis"] and len(first["parts"]) == len(node.args):
+        parts = [("Split", first.args, first.attrs | {"output": index}) for index in range(len(node.args))]
+        if [(arg.kind, arg.args, arg.attrs) for arg in node.args] == parts:
+            return first.x
+    return _described(node)
 
 
 @_decodes(*BROADCASTING)
@@ -181,6 +196,8 @@ def _softmax(node: Node) -> Decoded:
     if node.opset >= 13 or not node.x.rank:
         return _described(node)
     axis, shape = node.attrs["axis"], node.x.shape  # Before opset 13, all axes from `axis` on count as one.
+    if node.kind != "Hardmax" and sum(size != 1 for size in shape[axis:]) > 1:  # Hardmax breaks ties by order.
+        return node.term(axes=tuple(range(node.attrs.pop("axis"), len(shape))))
     flat = build.reshape(node.x, (*shape[:axis], product(shape[axis:])))
     return build.reshape(node.term(flat).on(shape=flat.shape), shape)
 
@@ -333,8 +350,10 @@ def _gemm(node: Node) -> Decoded:
         build.transpose(x, [1, 0]) if node.attrs.get(f"trans{n}") else x for x, n in zip(node.args, "AB", strict=False)
     )
     bias = node.operand(2)
-    if node.attrs.get("alpha", 1) != 1 or node.attrs.get("beta", 1) != 1 or node.opset < 7:
+    if node.opset < 7:
         return None
+    if node.attrs.get("alpha", 1) != 1 or node.attrs.get("beta", 1) != 1:
+        return node.term(a, b, bias, transA=0, transB=0)
     if product(bias.shape) == (b.shape[1] if bias else 1) and bias.shape[-1:] in ((), b.shape[1:]):
         return build.linear(a, b, build.reshape(bias, b.shape[1:])).on(shape=node.y.shape)
     return build.add(build.linear(a, b), bias).on(shape=node.y.shape)

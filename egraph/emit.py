@@ -43,6 +43,13 @@ def _like(value: ir.Value) -> ir.Value:
     return copy
 
 
+def _tensor(constant: Term, name: str) -> ir.TensorProtocol:
+    dtype, shape = constant.dtype, ir.Shape(static(constant.shape))
+    if dtype == ir.DataType.STRING:  # Lazy tensors are saved as raw bytes, which strings don't have.
+        return ir.StringTensor(constant.array().ravel().tolist(), shape=shape, name=name)
+    return ir.LazyTensor(lambda: ir.tensor(constant.array().copy(), dtype), dtype, shape, name=name)
+
+
 class Writer:
     """Writes spellings into an empty graph with the inputs and the metadata of `model`."""
 
@@ -87,9 +94,8 @@ class Writer:
                 value = _like(handle.key)
                 value.name = handle.key.name
             else:
-                name, shape = self.names.claim("eqsat_constant"), ir.Shape(static(term.shape))
-                tensor = ir.LazyTensor(lambda: ir.tensor(term.array().copy(), term.dtype), term.dtype, shape, name=name)
-                value = ir.Value(name=name, type=ir.TensorType(term.dtype), shape=shape, const_value=tensor)
+                tensor = _tensor(term, self.names.claim("eqsat_constant"))
+                value = ir.val(tensor.name, tensor.dtype, tensor.shape, const_value=tensor)
             self.graph.register_initializer(value)
             self._written[handle] = value
         result: ir.Value = self._written[handle]

@@ -58,6 +58,16 @@ def _ending_at(join: ir.Node, order: dict[ir.Node, int]) -> Idiom | None:
     return Idiom(frontier[0], nodes[::-1]) if frontier else None
 
 
+def _with_head(idiom: Idiom, order: dict[ir.Node, int]) -> Idiom:
+    """A norm centres its operand and then scales it, which are two idioms in a row."""
+    node = idiom.source.producer()
+    if node and node.op_type == "Sub" and _is_part(node) and idiom.reduces and _is_private(idiom.source, idiom.nodes):
+        head = _ending_at(node, order)
+        if head and head.reduces:
+            return Idiom(head.source, head.nodes + idiom.nodes)
+    return idiom
+
+
 def _with_tail(idiom: Idiom) -> Idiom:
     """Exporters end GELU with a factor, and a norm with a scale and a shift."""
     for op_types in (("Mul", "Div"), ("Add",)) if idiom.reduces else (("Mul", "Div"),):
@@ -80,7 +90,7 @@ def find_idioms(graph: ir.Graph) -> dict[ir.Node, Idiom]:
         if node in taken or not _is_part(node) or len(_variables(node)) < 2:
             continue
         idiom = _ending_at(node, order)
-        if idiom is not None and taken.isdisjoint((longer := _with_tail(idiom)).nodes):
+        if idiom is not None and taken.isdisjoint((longer := _with_tail(_with_head(idiom, order))).nodes):
             idiom = longer
         if idiom is None or not taken.isdisjoint(idiom.nodes):
             continue

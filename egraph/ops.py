@@ -27,8 +27,9 @@ class Row:
     """How many leading operands share the result's axes, by broadcasting. None is all."""
     default_axis: int | None = None
     reduces: bool = False
+    """It pools over its `axes`, in no order."""
     trailing: int = 0
-    """How many last axes it works along, with no attribute that could name others."""
+    """How many last axes it works along, unless the term's attribute `trailing` says otherwise."""
     per_axis: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
     """Attributes that hold blocks of one entry for each axis, with the entry of each block that does nothing."""
     inputs: Mapping[str, tuple[int, int]] = field(default_factory=dict)
@@ -54,7 +55,7 @@ ROWS: dict[str, Row] = {
     **dict.fromkeys(UNARY, Row()),
     **dict.fromkeys(BROADCASTING, Row(aligned=None)),
     **dict.fromkeys(REDUCTIONS, Row(reduces=True, inputs={"axes": (1, 18)})),
-    **dict.fromkeys(SOFTMAXES, Row(default_axis=-1)),
+    **dict.fromkeys(SOFTMAXES, Row(default_axis=-1, reduces=True)),
     "ReduceSum": Row(reduces=True, inputs={"axes": (1, 13)}),
     "ArgMax": Row(default_axis=0),
     "ArgMin": Row(default_axis=0),
@@ -101,6 +102,10 @@ def aligned_operands(term: Term) -> list[int]:
     return [position for position, arg in enumerate(term.args[:count]) if arg]
 
 
+def trailing_axes(term: Term) -> int:
+    return int(term.attrs.get("trailing", ROWS[term.kind].trailing))
+
+
 def roles(term: Term) -> list[Role] | None:
     """What the op does to each axis of its result, if that is known."""
     row = ROWS.get(term.kind)
@@ -108,8 +113,10 @@ def roles(term: Term) -> list[Role] | None:
         return None
     if term.kind == "Idiom" and not term["elementwise"]:
         return None
-    result = [Role.FREE] * (term.rank - row.trailing) + [Role.WHOLE] * row.trailing
-    for axis in (term["axis"],) if "axis" in term.attrs else term.attrs.get("axes", ()):
+    result = [Role.FREE] * (term.rank - trailing_axes(term)) + [Role.WHOLE] * trailing_axes(term)
+    if "axis" in term.attrs:
+        result[term["axis"]] = Role.WHOLE
+    for axis in term.attrs.get("axes", ()):
         result[axis] = Role.REDUCED if row.reduces else Role.WHOLE
     for name, idle in row.per_axis.items():
         for place, entry in enumerate(term.attrs.get(name, ())):

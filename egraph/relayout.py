@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eqsat_opt.egraph.build import reshape, trimmed, view
-from eqsat_opt.egraph.ops import ELEMENTWISE, ROWS, Role, aligned_operands, roles
+from eqsat_opt.egraph.ops import ELEMENTWISE, ROWS, Role, aligned_operands, roles, trailing_axes
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import View, argsort, is_static, refine, static
 from eqsat_opt.model.dims import Dim, Shape, product
@@ -126,7 +126,7 @@ def _spread_indices(term: Term, layout: Layout, axis: int) -> tuple[int, ...] | 
 
 def _moved_attributes(term: Term, layout: Layout, rank: int) -> dict[str, Any] | None:
     row, places = ROWS[term.kind], layout.new_axes(Role.WHOLE)
-    if any(places[term.rank - back] != rank - back for back in range(1, row.trailing + 1)):
+    if any(places[term.rank - back] != rank - back for back in range(1, trailing_axes(term) + 1)):
         return None
     attrs: dict[str, Any] = {}
     if "axis" in term.attrs:

@@ -47,6 +47,8 @@ def _plain(term: Term, dialect: Dialect) -> Term:
             # A Slice's axes have the type of its bounds.
             integers = args[1].dtype if term.kind == "Slice" else ir.DataType.INT64
             args[position] = literal(attrs.pop(name), ir.DataType.FLOAT if name in ("roi", "scales") else integers)
+    if "trailing" in attrs:
+        attrs["axis"] = -attrs.pop("trailing")
     while not args[-1]:
         args.pop()
     return Term(term.kind, tuple(args), term.dtype, term.shape, attrs)
@@ -64,8 +66,9 @@ def _dims(term: Term, dialect: Dialect) -> Iterator[Term]:
 
 @_spells(*SOFTMAXES)
 def _softmax(term: Term, dialect: Dialect) -> Iterator[Term]:
-    if dialect.opset >= 13 or all(size == 1 for size in term.shape[term["axis"] + 1 :]):
-        yield _plain(term, dialect)
+    axes = term.attrs.get("axes") or (term["axis"],)
+    if dialect.opset >= 13 or all(axis in axes or term.shape[axis] == 1 for axis in range(axes[0], term.rank)):
+        yield node(term.kind, term.x, axis=axes[0])
 
 
 @_spells("ReduceMean", "ReduceMax")
@@ -201,9 +204,9 @@ def _norm(term: Term, dialect: Dialect) -> Iterator[Term]:
 
 @_spells("Idiom")
 def _idiom(term: Term, dialect: Dialect) -> Iterator[Term]:
-    if term["elementwise"]:
-        body = Spelling(term["body"])
-        placed = {body.operands[0]: term.x} | {constant: build.reshape(constant, ()) for constant in body.constants}
-        for step in body.steps:
-            placed[step] = step.on(*(placed.get(arg, arg) for arg in step.args), shape=term.shape)
-        yield placed[body.root]
+    """An elementwise one may be in any layout. Any other is in the layout that it came in."""
+    body, anywhere = Spelling(term["body"]), term["elementwise"]
+    placed = {body.operands[0]: term.x} | {c: build.reshape(c, ()) for c in body.constants if anywhere}
+    for step in body.steps:
+        placed[step] = step.on(*(placed.get(arg, arg) for arg in step.args), shape=term.shape if anywhere else None)
+    yield placed[body.root]

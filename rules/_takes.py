@@ -66,7 +66,8 @@ def taken(op: Term, axis: int, indices: Sequence[int], **notes: Any) -> Term | N
         return None
     # An operand that only might broadcast, or that an op such as GatherElements reads part of, can't follow.
     sizes = {op.args[p].shape[own] for p in aligned_operands(op) if (own := axis - op.rank + op.args[p].rank) >= 0}
-    return taking(*aligned_operands(op)) if sizes <= {1, op.shape[axis]} else None
+    allowed = {op.shape[axis]} if op.kind == "ScatterElements" else {1, op.shape[axis]}
+    return taking(*aligned_operands(op)) if sizes <= allowed else None
 
 
 def reading_take(op: Term, selection: Term) -> Term | None:

@@ -36,7 +36,7 @@ def patches_are_linear(op: Term, position: int, how: View) -> Term | None:
         return None
     (batch, channels, *_), space, n = op.x.shape, op.shape[2:], op.rank - 2
     tiles = op.x.shape[2:] == tuple(size * k for size, k in zip(space, kernel(op), strict=True))
-    if not (tiles and is_dense(op) and has_unit(op, "dilations")) or is_padded(op):
+    if not (tiles and isinstance(channels, int) and is_dense(op) and has_unit(op, "dilations")) or is_padded(op):
         return None
     factors = (batch, channels, *(size for pair in zip(space, kernel(op), strict=True) for size in pair))
     depth = channels * product(kernel(op))
@@ -68,10 +68,11 @@ def linear_is_conv(op: Term, position: int, how: View) -> Term | None:
 @rule(Op("Linear"), measured=True, final=True, respells=True)
 def rows_are_pixels(op: Term) -> Term | None:
     """x @ w = View(Conv(View(x), View(w))), with the rows of x as an image"""
-    batch, *space = op.shape[:-1]
-    if not op.has_constant_parameters:
+    # A list of rows, such as detected boxes, may be empty, and runtimes refuse an empty image.
+    if op.rank < 2 or not op.has_constant_parameters or (op.rank == 2 and not is_static(op.shape)):
         return None
-    if op.rank != 4 and (op.rank == 2 or is_static(op.shape)):
+    batch, *space = op.shape[:-1]
+    if op.rank != 4 and is_static(op.shape):
         batch, space = 1, [batch, *space]
     return _as_conv(op, batch, space if op.rank == 4 else (1, product(space)))
 

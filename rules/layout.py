@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from eqsat_opt.egraph.build import affine, along, literal, matmul, move_axis, reshape, take, view
+from eqsat_opt.egraph.build import affine, along, literal, matmul, move_axis, reshape, take, view, with_rank
 from eqsat_opt.egraph.ops import REDUCTIONS, ROWS
 from eqsat_opt.egraph.relayout import MAX_INDICES, RESULT, relayout
 from eqsat_opt.egraph.rule import Op, Viewed, rule
@@ -65,14 +65,20 @@ def product_transposes(op: Term, position: int, how: View) -> Term | None:
     return _flipped(result) if _flipped(result).shape == op.shape else None
 
 
-@rule(Viewed("Linear"), exact=True, final=True)
+@rule(Viewed(["Linear", "Gemm"]), exact=True)
 def gemm_transposes(op: Term, position: int, how: View) -> Term | None:
-    """Transpose(A) @ B = Gemm(A, B, transA=1), and likewise for B"""
-    if op.rank != 2 or position not in (0, 1) or not _flips(how):
+    """Transpose(A) @ B = Gemm(A, B, transA=1), and likewise for B and for the result"""
+    if op.rank != 2 or position == 2 or not _flips(how):
         return None
-    args = list(op.args)
-    args[position] = view(args[position], how)
-    return Term("Gemm", tuple(args), op.dtype, op.shape, {f"trans{'AB'[position]}": 1})
+    args, flags = list(op.args), [op.attrs.get(name, 0) for name in ("transA", "transB")]
+    if position == RESULT:
+        args = [args[1], args[0], args[2] and _flipped(with_rank(args[2], 2))]
+        flags = [1 - flags[1], 1 - flags[0]]
+    else:
+        args[position], flags[position] = view(args[position], how), 1 - flags[position]
+    attrs = op.attrs | {"transA": flags[0], "transB": flags[1]}
+    gemm = Term("Gemm", tuple(args), op.dtype, how.target if position == RESULT else op.shape, attrs)
+    return _flipped(gemm) if position == RESULT else gemm
 
 
 @rule(Op("Einsum"), exact=True)
