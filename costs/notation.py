@@ -14,7 +14,7 @@ import onnx
 from eqsat_opt.costs.signature import Attribute, Operand, Signature, Step
 
 _HEAD = re.compile(r"opset (\d+)(?: (enter|leave))?(?: tail (\d+))?:(.*)")
-_OPERAND = re.compile(r"(const:)?(\w+)\[([\d,]*)\](?:=(\[.*\]))?")
+_OPERAND = re.compile(r"(const:)?(\w+)\[([\d,?]*)\](?:=(\[.*\]))?")
 _STEP = re.compile(r"(\w+)\(([\d_,]*)\)(.*?) -> (.+)")
 
 
@@ -70,13 +70,17 @@ def _schema(op_type: str, opset: int) -> tuple[int, frozenset[str]]:
 def _operand_text(operand: Operand) -> str:
     dtype = onnx.TensorProto.DataType.Name(operand.dtype).lower()
     values = "" if operand.values is None else f"={_value_text(operand.values)}"
-    return f"{'const:' if operand.constant else ''}{dtype}[{','.join(map(str, operand.shape))}]{values}"
+    dims = (f"{dim}?" if axis in operand.symbolic else str(dim) for axis, dim in enumerate(operand.shape))
+    return f"{'const:' if operand.constant else ''}{dtype}[{','.join(dims)}]{values}"
 
 
 def _operand(text: str) -> Operand:
     constant, dtype, shape, values = _match(_OPERAND, text)
-    dims = tuple(int(dim) for dim in shape.split(",") if dim)
-    return Operand(onnx.TensorProto.DataType.Value(dtype.upper()), dims, bool(constant), values and _value(values))
+    dims = tuple(int(dim.removesuffix("?")) for dim in shape.split(",") if dim)
+    symbolic = tuple(axis for axis, dim in enumerate(shape.split(",")) if dim.endswith("?"))
+    return Operand(
+        onnx.TensorProto.DataType.Value(dtype.upper()), dims, bool(constant), values and _value(values), symbolic
+    )
 
 
 def _value_text(value: Attribute | bytes | list[Any]) -> str:

@@ -46,7 +46,8 @@ def build(
         if operand.constant:
             graph.initializer.append(numpy_helper.from_array(data, name))
         else:
-            graph.input.append(helper.make_tensor_value_info(name, operand.dtype, operand.shape))
+            dims = [f"size{dim}" if axis in operand.symbolic else dim for axis, dim in enumerate(operand.shape)]
+            graph.input.append(helper.make_tensor_value_info(name, operand.dtype, dims))
             feeds[name] = data
 
     def anchor(source: str, result: str, like: Operand, **attributes: Any) -> None:
@@ -58,7 +59,8 @@ def build(
     for index, operand in enumerate(signature.operands):
         name, signed = f"t{index}", len(operand.shape) > 1 and _NEED_POSITIVE.isdisjoint(signature.op_types)
         if index in anchored:
-            seed = operand._replace(shape=(operand.shape[0], 1, *operand.shape[2:]))
+            open_axes = tuple(axis for axis in operand.symbolic if axis != 1)
+            seed = operand._replace(shape=(operand.shape[0], 1, *operand.shape[2:]), symbolic=open_axes)
             name = f"seed{index}"
             supply(name, seed, _noise(seed, signed))
             anchor(name, f"t{index}", operand)

@@ -13,6 +13,8 @@ class Operand(NamedTuple):
     constant: bool = False
     values: tuple[int | float, ...] | None = None
     """The flat contents, where they steer the op: a shape, axes, pads, scales, an exponent."""
+    symbolic: tuple[int, ...] = ()
+    """The axes whose sizes the model leaves open. Runtimes fuse less when there are any."""
 
 
 class Step(NamedTuple):

@@ -64,9 +64,7 @@ def _timed(job: Job, candidates: Sequence[Candidate], micros: float) -> list[Tim
 
 
 def _ties(timing: Timing, fastest: float) -> bool:
-    speedup = timing.speedup
-    noise = max(NOISE, min(speedup.high / speedup.value - 1, 2 * NOISE), _CALL_MICROS / timing.microseconds.value)
-    return speedup.value * (1 + noise) >= fastest
+    return timing.speedup.value * (1 + max(NOISE, _CALL_MICROS / timing.microseconds.value)) >= fastest
 
 
 def _distinct(candidates: Sequence[Candidate]) -> list[Candidate]:

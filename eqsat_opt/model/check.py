@@ -10,7 +10,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from eqsat_opt.model.files import clone
 from eqsat_opt.model.graphs import is_small
+from eqsat_opt.model.interface import finish
 from eqsat_opt.model.record import record
 from eqsat_opt.model.regions import Region, regions
 from eqsat_opt.model.runtime import CannotRun, Feeds, is_random, reads, session, skeleton
@@ -245,6 +247,7 @@ def _random_values(model: ir.Model) -> set[str | None]:
 
 def _complaint(model: ir.Model) -> str | None:
     """What onnx.checker has against a model. It is shown large weights as inputs, so that they are never read."""
+    finish(model := clone(model))
     graph = model.graph
     inputs, small = list(graph.inputs), []
     for value in graph.initializers.values():
@@ -257,7 +260,7 @@ def _complaint(model: ir.Model) -> str | None:
                 ir.Value(name=value.name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(tensor.shape.numpy()))
             )
     proto = skeleton(model, ir.GraphView(inputs, graph.outputs, nodes=graph, initializers=small, name=graph.name))
-    proto.ir_version = max(model.ir_version, 4)  # Before 4, initializers are inputs too, but only once it is saved.
+    proto.ir_version = model.ir_version
     try:
         onnx.checker.check_model(proto, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:

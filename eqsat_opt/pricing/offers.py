@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from eqsat_opt.costs.portable import formula
 from eqsat_opt.costs.signature import CostModel, Price, Signature
+from eqsat_opt.costs.work import PRODUCTS
 from eqsat_opt.egraph.dialect import Spelling
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.model.dims import Sizes
@@ -23,6 +24,7 @@ from eqsat_opt.pricing.signatures import Signer
 from eqsat_opt.pricing.ways import Path, Ways
 
 _NOISE = 0.2
+_STREAMING_DOUBT = 0.08
 _FUSED_SHARE = 0.7
 
 
@@ -72,7 +74,7 @@ class Market:
     def __init__(self, ways: Ways, sizes: Sizes, costs: CostModel) -> None:
         self.ways, self._signer = ways, Signer(ways, sizes)
         kernels = single_kernels(ways, self._signer)
-        own = {kernel.signature for kernel in kernels if kernel.recipes[0].spelling.is_original}
+        own = {kernel.signature for kernel in kernels if kernel.is_original}
         self._familiar = {kernel.recipes[0].spelling for kernel in kernels if kernel.signature in own}
         if fused := getattr(costs, "fused", None):
             kernels += fused_kernels(kernels, ways, self._signer, fused)
@@ -104,7 +106,10 @@ class Market:
             self._formulas[signature] = formula(signature._replace(crossing=None))
         is_plain_crossing = signature.crossing and signature.steps[0].op_type == "Identity"
         portable = 0.0 if is_plain_crossing else self._formulas[signature]
-        return Cost(price.micros, price.spread, price.micros * price.estimated, portable)
+        # What only streams data depends on the cache's state, which a probe can only guess.
+        streams = self.ways.dialect.measured and PRODUCTS.isdisjoint(signature.op_types)
+        spread = max(price.spread, _STREAMING_DOUBT * price.micros * streams)
+        return Cost(price.micros, spread, price.micros * price.estimated, portable)
 
     def _prices_of(self, signature: Signature, recipes: Path) -> Sequence[Price]:
         if recipes and self._is_fixed(recipes[-1].eclass):
@@ -143,7 +148,7 @@ class Market:
     def _kernel_offers(self, kernel: Kernel) -> Iterator[Offer]:
         signature, recipes = kernel.signature or self._signer.alias, kernel.recipes
         root = recipes[-1].spelling.root
-        if kernel.signature is None and not all(recipe.spelling.is_original for recipe in recipes):
+        if kernel.signature is None and not kernel.is_original:
             return
         arithmetic = [self._cost(self._signer.alias, self._prices_of(self._signer.alias, ())[0])] * sum(
             _node_count(step) for recipe in recipes for step in recipe.spelling.steps if step.kind == "Dims"

@@ -61,7 +61,7 @@ class Blocked(Exception):
 
 
 class Planner:
-    """`caution` is how many times its own uncertainty a rewrite must save. `allows` can rule recipes out.
+    """`caution` is how many times its own uncertainty a change must save. `allows` can rule recipes out.
 
     `transpose_charge` is added for each Transpose, in microseconds.
     """
@@ -118,6 +118,6 @@ class Planner:
     def _objective(self, offer: Offer) -> float:
         cost = offer.cost
         new = sum(len(recipe.spelling.steps) for recipe in offer.recipes if not recipe.spelling.is_original)
-        doubt = self._caution * cost.spread if any(map(is_rewritten, offer.recipes)) else 0.0
+        doubt = self._caution * cost.spread if new else 0.0
         charges = _NOVELTY * new + (self._transpose_charge and self._transpose_charge * transposes(offer.recipes))
         return cost.micros + doubt + _PORTABLE_WEIGHT * cost.portable + charges

@@ -95,7 +95,10 @@ class Signer:
             return operand._replace(constant=True, values=values)
         contents = term["dims"] if term.kind == "Dims" else self._contents.get(-1 if eclass is None else eclass)
         fixed = eclass is not None and self._ways.family[eclass] in self._ways.fixed
-        return operand._replace(constant=fixed, values=self._concrete(contents) if contents else None)
+        symbolic = () if eclass is None else tuple(i for i, dim in enumerate(term.shape) if not isinstance(dim, int))
+        return operand._replace(
+            constant=fixed, values=self._concrete(contents) if contents else None, symbolic=symbolic
+        )
 
     def _attributes(self, step: Term) -> tuple[tuple[str, Any], ...] | None:
         original: ir.Node | None = step.attrs.get("node")
@@ -144,4 +147,4 @@ def chained(first: Signature, second: Signature, position: int) -> Signature:
         for signature, places in ((first, in_first), (second, in_second))
         for step in signature.steps
     )
-    return Signature(first.opset, (*first.operands, *others), steps, tail=len(second.steps))
+    return Signature(first.opset, (*first.operands, *others), steps)
