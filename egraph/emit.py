@@ -94,8 +94,8 @@ class Writer:
                 value = _like(handle.key)
                 value.name = handle.key.name
             else:
-                tensor = _tensor(term, self.names.claim("eqsat_constant"))
-                value = ir.val(tensor.name, tensor.dtype, tensor.shape, const_value=tensor)
+                name = self.names.claim("eqsat_constant")
+                value = ir.val(name, term.dtype, static(term.shape), const_value=_tensor(term, name))
             self.graph.register_initializer(value)
             self._written[handle] = value
         result: ir.Value = self._written[handle]

@@ -97,7 +97,7 @@ def _window(*offsets: Offsets) -> list[range]:
 def _windowed(
     like: Term, x: Term, weight: Term, bias: Term, window: Sequence[range], strides: Sequence[int]
 ) -> Term | None:
-    """A Conv over the window, padded so that its result has the shape of `like`."""
+    """A Conv over the window with the groups of the Conv `like`, padded so that its result has that shape too."""
     ends = []
     for size, count, span, stride in zip(x.shape[2:], like.shape[2:], window, strides, strict=True):
         if isinstance(size, int) and isinstance(count, int):
@@ -124,7 +124,7 @@ def sum_of_kernels(total: Term, first: Term, second: Term) -> Term | None:
     if not (is_compact and all(op.has_constant_parameters for op in both)):
         return None
     weight = add(*(_spread(op.args[1], _offsets(op), window) for op in both))
-    return _windowed(total, first.x, weight, add(first.args[2], second.args[2]), window, first["strides"])
+    return _windowed(first, first.x, weight, add(first.args[2], second.args[2]), window, first["strides"])
 
 
 @rule(Op("Conv", Op("Take")), budget=4)

@@ -1,0 +1,27 @@
+from tests.rules.cases import each, rule_cases
+
+CASES = [
+    *rule_cases(
+        "widen-outputs",
+        "float[1,4,4,4] x, float[18,4,1,1] w, float[24,4,1,1] w2",
+        fires="y = Conv(x, w)",
+        stays="y = Conv(x, w2)",
+    ),
+    *rule_cases(
+        "widen-inputs",
+        "float[1,18,2,2] x, float[4,18,1,1] w, float[4,9,1,1] w2",
+        fires="y = Conv(x, w)",
+        stays="y = Conv<group=2>(x, w2)",
+    ),
+    *rule_cases(
+        "merge-groups",
+        "float[1,16,2,2] x, float[16,4,1,1] w, float[16,1,1,1] w2",
+        fires="y = Conv<group=4>(x, w)",
+        stays="y = Conv<group=16>(x, w2)",
+    ),
+]
+
+
+@each(CASES)
+def test_rule(case):
+    case.check()
