@@ -38,7 +38,8 @@ class DimBuilder:
     def vector(self, dims: Sequence[Dim]) -> ir.Value:
         """A 1-D int64 tensor that holds the dims."""
         parts: list[ir.Value] = []
-        for fixed, run in groupby(dims, lambda dim: isinstance(dim, int)):
+        for fixed, group in groupby(dims, lambda dim: isinstance(dim, int)):
+            run = list(group)
             parts += [self._constant(*map(coefficient_of, run))] if fixed else map(self._dim, run)
         if len(parts) > 1:
             return self._node("Concat", *parts, axis=0)
@@ -65,7 +66,7 @@ class DimBuilder:
             elif dim == atom(name):
                 self._built[dim] = self._atom(name)
             else:
-                factors = [*map(atom, atoms_of(dim)), *([dim.coefficient] if dim.coefficient != 1 else [])]
+                factors: list[Dim] = [*map(atom, atoms_of(dim)), *([dim.coefficient] if dim.coefficient != 1 else [])]
                 self._built[dim] = self._fold("Mul", [self._dim(factor) for factor in factors])
         return self._built[dim]
 

@@ -138,7 +138,7 @@ class Call:
     def dims(self, index: int, attribute: str = "", default: Sequence[Dim] | None = None) -> list[Dim]:
         """A list that is an input in newer opsets and an attribute in older ones."""
         if self.has(index):
-            return list(self.contents(index).flat)
+            return list(self.contents(index).ravel().tolist())
         return list(required(self.attribute(attribute, default)))
 
     def ints(self, index: int, attribute: str = "", default: Sequence[int] | None = None) -> list[int]:

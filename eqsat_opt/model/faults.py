@@ -23,6 +23,13 @@ _OTHER_FORMATS = (
 )
 
 
+def root_cause(error: BaseException) -> str:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    message = error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else str(error)
+    return " ".join(message.split())[:300]
+
+
 def check_format(data: bytes) -> None:
     if not data:
         raise ValueError("the file is empty")

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.model import faults
 from eqsat_opt.model.atomic import replacing, write_atomically
-from eqsat_opt.model.graphs import all_graphs, subgraphs, unshadow
+from eqsat_opt.model.graphs import all_graphs, is_small, stored_bytes, subgraphs, unshadow
 from eqsat_opt.model.interface import finish
 
 __all__ = ["Source", "clone", "finish", "load", "save", "to_proto", "write_atomically"]
@@ -20,8 +20,6 @@ Source = str | os.PathLike[str] | onnx.ModelProto | ir.Model
 _WEIGHT_FILES = "eqsat_opt.weight_files"
 _PROTOBUF_BYTES = 2**31 - 2**26
 """The most weights that fit in one file, with room for the graph."""
-_INLINE_BYTES = 1024
-"""Smaller tensors stay in the model file: shape inference reads them, and can't if they are external."""
 _TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
 
 
@@ -39,7 +37,7 @@ def load(source: Source) -> ir.Model:
     except OSError as error:
         raise EqsatError(f"can't read {label}: {error.strerror or error}") from error
     except (ValueError, ir.serde.SerdeError) as error:
-        raise EqsatError(f"can't load {label}: {root_cause(error)}") from error
+        raise EqsatError(f"can't load {label}: {faults.root_cause(error)}") from error
     model.meta[_WEIGHT_FILES] = _weight_files(model)
     if model.ir_version < 4:  # It had to list its weights as inputs.
         model.graph.inputs[:] = [value for value in model.graph.inputs if not value.is_initializer()]
@@ -68,7 +66,7 @@ def save(model: ir.Model, path: str | os.PathLike[str]) -> None:
     path, sources = Path(path), _weight_files(model)
     if path.resolve() in sources:
         raise EqsatError(f"can't write {path}: the model's weights are read from it")
-    if not sources and sum(map(_nbytes, faults.tensors(model))) <= _PROTOBUF_BYTES:
+    if not sources and sum(map(stored_bytes, faults.tensors(model))) <= _PROTOBUF_BYTES:
         write_atomically(path, _serialize(model, path))
         return
     names = (f"{path.name}{f'.{number}' if number else ''}.data" for number in itertools.count())
@@ -77,13 +75,6 @@ def save(model: ir.Model, path: str | os.PathLike[str]) -> None:
         if path.is_dir():  # Found only at the last rename, this would leave the weights behind.
             raise EqsatError(f"can't write {path}: Is a directory")
         model_file.write_bytes(_serialize(_write_weights(model, weight_file, weights.name), path))
-
-
-def root_cause(error: BaseException) -> str:
-    while error.__cause__ is not None:
-        error = error.__cause__
-    message = error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else str(error)
-    return " ".join(message.split())[:300]
 
 
 def _deserialize(source: str | os.PathLike[str] | onnx.ModelProto) -> ir.Model:
@@ -108,7 +99,7 @@ def _parse(data: bytes) -> onnx.ModelProto:
         try:
             return onnx.parser.parse_model(data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n"))
         except onnx.parser.ParseError as error:
-            raise ValueError(f"it is not valid ONNX text: {root_cause(error)}") from None
+            raise ValueError(f"it is not valid ONNX text: {faults.root_cause(error)}") from None
     try:
         return onnx.load_model_from_string(data)
     except Exception:  # protobuf's DecodeError, or a RuntimeError from some of its builds.
@@ -151,13 +142,9 @@ def _weight_files(model: ir.Model) -> frozenset[Path]:
     return frozenset({*model.meta.get(_WEIGHT_FILES, ()), *(Path(path).resolve() for path in paths)})
 
 
-def _nbytes(tensor: ir.TensorProtocol) -> int:
-    return 0 if tensor.dtype == ir.DataType.STRING else tensor.nbytes
-
-
-def _serialize(model: ir.Model, path: Path) -> bytes | str:
+def _serialize(model: ir.Model, path: Path) -> bytes:
     proto = to_proto(model)
-    return onnx.printer.to_text(proto) if path.suffix in _TEXT_SUFFIXES else bytes(proto.SerializeToString())
+    return onnx.printer.to_text(proto).encode() if path.suffix in _TEXT_SUFFIXES else bytes(proto.SerializeToString())
 
 
 def _write_weights(model: ir.Model, file: Path, location: str) -> ir.Model:
@@ -166,7 +153,7 @@ def _write_weights(model: ir.Model, file: Path, location: str) -> ir.Model:
     with file.open("wb") as stream:
 
         def move(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-            if _nbytes(tensor) <= _INLINE_BYTES:
+            if is_small(tensor):  # Shape inference reads these, and can't if they are external.
                 external = isinstance(tensor, ir.ExternalTensor)
                 return ir.external_data.convert_tensors_from_external([tensor])[0] if external else tensor
             stream.write(bytes(-stream.tell() % 64))  # Runtimes map aligned weights instead of copying them.
@@ -175,7 +162,7 @@ def _write_weights(model: ir.Model, file: Path, location: str) -> ir.Model:
                 tensor.tofile(stream)
             else:
                 stream.write(tensor.tobytes())
-            shape = ir.Shape(tensor.shape.dims)
+            shape = ir.Shape(tensor.shape.numpy())
             return ir.ExternalTensor(location, offset, tensor.nbytes, tensor.dtype, shape=shape, name=tensor.name or "")
 
         for graph in all_graphs(model):

@@ -11,6 +11,16 @@ def constant_of(value: ir.Value) -> ir.TensorProtocol | None:
     return None if value.is_graph_input() else value.const_value
 
 
+def stored_bytes(tensor: ir.TensorProtocol) -> int:
+    """Strings count as nothing: they can't be stored outside the model."""
+    return 0 if tensor.dtype == ir.DataType.STRING else tensor.nbytes
+
+
+def is_small(tensor: ir.TensorProtocol) -> bool:
+    """Whether it is cheap to read and copy, unlike a weight."""
+    return stored_bytes(tensor) <= 1024
+
+
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
     for attribute in node.attributes.values():
         if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
@@ -66,6 +76,13 @@ def release(nodes: Iterable[ir.Node]) -> None:
             release(body)
         for index in range(len(node.inputs)):
             node.replace_input_with(index, None)
+
+
+def prepend(graph: ir.Graph, nodes: Iterable[ir.Node]) -> None:
+    if len(graph):
+        graph.insert_before(graph[0], nodes)
+    else:
+        graph.extend(nodes)
 
 
 def remove_node(graph: ir.Graph, node: ir.Node) -> None:

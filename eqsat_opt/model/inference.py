@@ -30,7 +30,8 @@ from eqsat_opt.model.onnx_inference import Inferred, infer_with_onnx, schema_of
 from eqsat_opt.model.shape_rules import SHAPE_RULES
 
 # A malformed node is the runtime's to reject. Here it only leaves its outputs unknown.
-_NO_ANSWER = (UnknownError, LookupError, ValueError, TypeError, ArithmeticError)
+NO_ANSWER = (UnknownError, LookupError, ValueError, TypeError, ArithmeticError)
+CONTROL_FLOW = ("If", "Loop", "Scan")
 _MAX_ROUNDS = 8
 _MAX_NESTING = 32
 
@@ -108,13 +109,13 @@ class Inference:
             self.values[node.outputs[0]] = Known.constant(tensor)
             return
         results: Sequence[Inferred] = []
-        with suppress(*_NO_ANSWER):
+        with suppress(*NO_ANSWER):
             results = self._infer(node, call)
         for index, value in enumerate(node.outputs):
             type_, shape = results[index] if index < len(results) else (None, None)
             self.record(value, type_ or value.type, shape)
         if standard and node.op_type in CONTENT_RULES:
-            with suppress(*_NO_ANSWER):
+            with suppress(*NO_ANSWER):
                 first = self.known(node.outputs[0])
                 first.contents = self._contents(call, first)
 
@@ -130,8 +131,9 @@ class Inference:
 
     def _infer(self, node: ir.Node, call: Call) -> Sequence[Inferred]:
         if node.op_identifier() in self.model.functions:
-            return [(known.type, known.shape) for known in self._function_outputs(node, call)]
-        if not node.domain and node.op_type in ("If", "Loop", "Scan"):
+            outputs = map(self.enter_function(node).known, self.model.functions[node.op_identifier()].outputs)
+            return [(known.type, known.shape) for known in outputs]
+        if not node.domain and node.op_type in CONTROL_FLOW:
             return self._control_flow(node, call)
         if (schema := schema_of(node.domain, node.op_type, call.opset)) is None:
             return [self._trusted(value) for value in node.outputs]
@@ -144,7 +146,7 @@ class Inference:
         if (results := self.memo.get(key)) is None:
             results = self.memo[key] = infer_with_onnx(schema, call)
         if not node.domain and node.op_type in SHAPE_RULES:
-            with suppress(*_NO_ANSWER):
+            with suppress(*NO_ANSWER):
                 shapes = SHAPE_RULES[node.op_type](call)
                 shapes *= len(results) // len(shapes)
                 results = [(type_, shape) for (type_, _), shape in zip(results, shapes, strict=True)]
@@ -170,11 +172,11 @@ class Inference:
             return None  # It would wrap around.
         return np.array(items, object).reshape(shape)
 
-    def _enter(self, node: ir.Node, graph: ir.Graph) -> "Inference":
+    def _enter(self, node: ir.Node) -> "Inference":
         """A body may never run, so what it proves about sizes stays inside it."""
         if self.depth > _MAX_NESTING:
             raise UnknownError
-        scope = f"{self.scope}{node.outputs[0].name!r}/"
+        scope = f"{self.scope}{max(value.name or '' for value in node.outputs)!r}/"
         return replace(self, facts=self.facts.copy(), values=self.values.new_child(), scope=scope, depth=self.depth + 1)
 
     def _outputs(self, graph: ir.Graph) -> list[Known]:
@@ -182,16 +184,14 @@ class Inference:
             self.visit(node)
         return [self.known(value) for value in graph.outputs]
 
-    def _function_outputs(self, node: ir.Node, call: Call) -> list[Known]:
-        return self.enter_function(node)._outputs(self.model.functions[node.op_identifier()].graph)
-
     def enter_function(self, node: ir.Node) -> "Inference":
-        """The scope of this call, with the function's inputs bound."""
+        """The scope of this call, after a visit of the function."""
         function, call = self.model.functions[node.op_identifier()], self._call(node)
-        inner = self._enter(node, function.graph)
+        inner = self._enter(node)
         inner.opsets, inner.arguments = function.opset_imports, {**function.attributes, **call.attributes}
         for index, value in enumerate(function.inputs):
             inner.values[value] = call.input(index) if call.has(index) else Known()
+        inner._outputs(function.graph)
         return inner
 
     def enter_body(self, node: ir.Node, body: ir.Graph) -> "Inference":
@@ -199,7 +199,7 @@ class Inference:
         call = self._call(node)
         start, carried, first_output = _body_inputs(call, body)
         while True:
-            inner = self._enter(node, body)
+            inner = self._enter(node)
             for value, (type_, shape) in zip(body.inputs, start, strict=True):
                 inner.record(value, value.type or type_, shape)
             outputs = inner._outputs(body)[first_output:]
@@ -224,9 +224,7 @@ class Inference:
             return results
         # Stacked outputs stay unknown: after no iterations, runtimes make their shapes up.
         for position, index in enumerate(carried):
-            before = inner.known(body.inputs[index])
-            results[position] = (before.type, shared_dims(before.shape, outputs[position].shape))
-            results[position] = (before.type, shared_dims(results[position][1], call.input(index).shape))
+            results[position] = (call.input(index).type, shared_dims(call.input(index).shape, outputs[position].shape))
         return results
 
 

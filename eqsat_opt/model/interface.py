@@ -43,7 +43,7 @@ def forget_analysis(model: ir.Model) -> None:
         if value.name in record.types:
             value.type, value.shape = record.types[value.name]
         elif value.const_value is not None:
-            value.type, value.shape = ir.TensorType(value.const_value.dtype), ir.Shape(value.const_value.shape.dims)
+            value.type, value.shape = ir.TensorType(value.const_value.dtype), ir.Shape(value.const_value.shape.numpy())
         elif value.is_graph_input() or value.is_graph_output():
             continue
         elif not (record.has_value_info and value.shape is not None and value.shape.is_static()):

@@ -1,5 +1,6 @@
 """ONNX's own inference for one node: element types, ranks, fixed sizes, and the symbols that pass straight through."""
 
+from contextlib import suppress
 from functools import cache
 
 import onnx
@@ -38,10 +39,9 @@ def infer_with_onnx(schema: onnx.defs.OpSchema, call: Call) -> list[Inferred]:
     results = {}
     if all(known.type is not None for known in inputs.values()):
         opsets = [onnx.helper.make_opsetid(schema.domain, call.opset)]
-        try:
+        # Runtimes accept some nodes that ONNX does not. Their outputs stay unknown.
+        with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
             results = onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=opsets)
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
-            pass  # Runtimes accept some nodes that ONNX does not. Their outputs stay unknown.
     dims = {name: dim for dim, name in symbols.items()}
     return [
         _read(results[name], dims) if name in results else (_constrained_type(schema, call, index), None)

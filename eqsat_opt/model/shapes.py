@@ -75,7 +75,7 @@ def typical_sizes(
     input_shapes: Mapping[str, tuple[int, ...]],
     run: Callable[[list[str]], Sequence[npt.NDArray[Any]]],
 ) -> Sizes:
-    """A value for every atom of an analysed model. `run` computes the named values; only data-dependent sizes need it."""
+    """A value for every atom of an analysed model. `run` computes named values, if sizes depend on data."""
     sizes: dict[str, int] = {}
 
     def observe(value: ir.Value, shape: tuple[int, ...]) -> None:

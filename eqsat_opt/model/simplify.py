@@ -6,7 +6,16 @@ import onnx_ir as ir
 
 from eqsat_opt.model.facts import Known
 from eqsat_opt.model.folding import Folder
-from eqsat_opt.model.graphs import Names, attribute_key, constant_of, is_used, remove_dead, remove_node, subgraphs
+from eqsat_opt.model.graphs import (
+    Names,
+    attribute_key,
+    constant_of,
+    is_small,
+    is_used,
+    remove_dead,
+    remove_node,
+    subgraphs,
+)
 from eqsat_opt.model.inference import Inference
 from eqsat_opt.model.interface import declared
 from eqsat_opt.model.onnx_inference import schema_of
@@ -19,7 +28,6 @@ _RANDOM = {"Bernoulli", "Dropout", "Multinomial"} | {
 }
 _QUANTIZERS = {"QuantizeLinear", "DequantizeLinear"}
 """Runtimes recognize each of these with its neighbour, so they are neither folded nor shared."""
-_SMALL_BYTES = 1024
 
 
 def simplify(model: ir.Model) -> None:
@@ -29,7 +37,7 @@ def simplify(model: ir.Model) -> None:
     """
     declared(model)
     remove_dead(model.graph)
-    folder = Folder(model.opset_imports.get("", 1))
+    folder = Folder(model)
     for inference in Inference.rounds(model):
         _Sweep(model.graph, inference, folder).run()
         remove_dead(model.graph)
@@ -53,15 +61,18 @@ class _Sweep:
 
     def _simplify(self, node: ir.Node) -> None:
         pure = self._is_pure(node)
-        if pure and node.op_type == "Constant":
-            if (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None:
-                self._make_constant(node, [tensor])
-                return
-        elif not node.domain and node.op_type == "If" and self._inline(node):
+        if (
+            pure
+            and node.op_type == "Constant"
+            and (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None
+        ):
+            self._make_constant(node, [tensor])
             return
-        elif (source := self._passed_through(node)) is not None and self._replace(node, [source]):
+        if not node.domain and node.op_type == "If" and self._inline(node):
             return
-        elif pure:
+        if (source := self._passed_through(node)) is not None and self._replace(node, [source]):
+            return
+        if pure:
             attributes = frozenset(map(attribute_key, node.attributes.values()))
             key = (node.op_type, tuple(node.inputs), attributes, tuple(bool(value.name) for value in node.outputs))
             twin = self._nodes.setdefault(key, node)
@@ -129,7 +140,7 @@ class _Sweep:
 
     def _equal_constant(self, value: ir.Value) -> ir.Value:
         tensor = constant_of(value)
-        if tensor is None or tensor.dtype == ir.DataType.STRING or tensor.nbytes > _SMALL_BYTES:
+        if tensor is None or tensor.dtype == ir.DataType.STRING or not is_small(tensor):
             return value
         return self._values.setdefault((tensor.dtype, tensor.shape.numpy(), tensor.tobytes()), value)
 

@@ -1,0 +1,125 @@
+import errno
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from eqsat_opt.errors import EqsatError
+from eqsat_opt.model.files import finish, load, save, to_proto, write_atomically
+from eqsat_opt.model.simplify import simplify
+
+from .texts import noise, ops, parse
+
+HEADER = '<ir_version: 8, opset_import: ["" : 18]>\n'
+TEXT = HEADER + "g (float[1,32] x) => (float[1,32] y) <float w = {0}> { t = Transpose(w) y = MatMul(x, t) }"
+
+
+def weighty():
+    proto = onnx.parser.parse_model(TEXT)
+    proto.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(noise(32, 32), "w"))
+    del proto.graph.value_info[:]
+    return proto
+
+
+@pytest.fixture
+def external(tmp_path):
+    onnx.save(weighty(), tmp_path / "m.onnx", save_as_external_data=True, location="m.onnx.data")
+    return tmp_path / "m.onnx"
+
+
+def test_text_from_another_editor(tmp_path):
+    (tmp_path / "m.txt").write_bytes(f"\ufeff# A comment\n{TEXT}\n".replace("\n", "\r\n").encode())
+    assert ops(load(tmp_path / "m.txt").graph) == ["Transpose", "MatMul"]
+
+
+def test_the_callers_model_is_untouched_and_ours_is_sorted():
+    proto = onnx.parser.parse_model(
+        HEADER + "g (float x) => (float y) { y = Add(x, k) k = Constant<value=float {1}>() }"
+    )
+    before = proto.SerializeToString()
+    model = load(proto)
+    assert ops(model.graph) == ["Constant", "Add"]
+    simplify(model)
+    to_proto(model)
+    assert proto.SerializeToString() == before
+
+
+def test_ir_3_lists_weights_as_inputs_only_on_the_way_out():
+    model = parse("g (float[1] x, float[1] w = {2}) => (float[1] y) { n = Neg(w) y = Add(x, n) }", 8, 3)
+    assert [value.name for value in model.graph.inputs] == ["x"]
+    simplify(model)
+    finish(model)
+    assert [value.name for value in model.graph.inputs] == ["x", "n"]
+    onnx.checker.check_model(to_proto(model), full_check=True)
+
+
+def oversized():
+    proto = weighty()
+    proto.graph.initializer[0].dims[:] = [2**30, 2**30]
+    return proto.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "empty"),
+        (weighty().SerializeToString()[:200], "truncated"),
+        (weighty().SerializeToString()[:-6], "truncated"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (b"\x1c\0\0\0TFL3", "TFLite"),
+        (b"PK\x03\x04", "PyTorch"),
+        (b"<html>\n<body>", "not valid ONNX text"),
+        (f"{HEADER}g (float x) => (float y) {{ a = Relu(y) y = Add(x, a) }}".encode(), "cycle"),
+        (f"{HEADER}g (float x) => (float y) {{ y = Add(x, ghost) }}".encode(), "'ghost'"),
+        (oversized(), "holds less data"),
+        (None, "No such file"),
+    ],
+    ids=lambda item: item if isinstance(item, str) else "",
+)
+def test_a_bad_file_gets_one_line(tmp_path, data, cause):
+    if data is not None:
+        (tmp_path / "m.onnx").write_bytes(data)
+    with pytest.raises(EqsatError) as caught:
+        load(tmp_path / "m.onnx")
+    assert cause in str(caught.value).replace(str(tmp_path), "") and "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("location", "cause"), [("gone", "is missing"), ("../w", "is outside"), ("m.onnx", "too short")]
+)
+def test_bad_external_data(external, location, cause):
+    proto = onnx.load(external, load_external_data=False)
+    proto.graph.initializer[0].external_data[0].value = location
+    external.write_bytes(proto.SerializeToString())
+    with pytest.raises(EqsatError, match=cause):
+        load(external)
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "out.onnx"])
+def test_saving_leaves_the_input_weights_alone(external, name):
+    weights = external.with_name("m.onnx.data")
+    before = weights.read_bytes()
+    model = load(external)
+    simplify(model)
+    finish(model)
+    save(model, out := external.with_name(name))
+    assert weights.read_bytes() == before and out.stat().st_size < 1000
+    (y,) = onnxruntime.InferenceSession(out).run(None, {"x": noise(1, 32)})
+    np.testing.assert_allclose(y, noise(1, 32) @ noise(32, 32).T, atol=1e-5)
+    with pytest.raises(EqsatError, match="weights are read from it"):
+        save(model, weights)
+
+
+def test_a_full_disk_leaves_nothing_behind(external, monkeypatch):
+    def full(path, data):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    model, before = load(external), set(external.parent.iterdir())
+    monkeypatch.setattr(Path, "write_bytes", full)
+    for write in (lambda path: save(model, path), lambda path: write_atomically(path, "text")):
+        with pytest.raises(EqsatError, match="No space left"):
+            write(external.with_name("out"))
+    assert set(external.parent.iterdir()) == before
