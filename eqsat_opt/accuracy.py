@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Hashable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import combinations
+from math import isclose
 from typing import NamedTuple
 
 from eqsat_opt.candidates import Chooser
@@ -113,9 +114,10 @@ def _variants(job: Job) -> dict[str, Candidate]:
 
 
 def _predicted(job: Job, name: str, candidate: Candidate) -> Cost:
-    """The runtime's cleanup can make signatures that the e-graph lacks. Then the plan's own price is the surer one."""
-    settled = predict_latency(job, candidate.model).cost
-    return settled if name == "portable" or settled.estimated <= candidate.plan.cost.estimated else candidate.plan.cost
+    """If the runtime's cleanup leaves a variant's work as it is, its plan has the signatures that were profiled."""
+    settled, planned = predict_latency(job, candidate.model).cost, candidate.plan.cost
+    is_same_work = isclose(settled.portable, planned.portable, rel_tol=1e-3)
+    return planned if is_same_work and name != "portable" else settled
 
 
 def time_variants(job: Job, target: Target) -> Trial:

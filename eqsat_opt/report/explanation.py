@@ -1,17 +1,18 @@
 """What changed where, and what it saved, as plain data."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from eqsat_opt.job import Job
+from eqsat_opt.model.files import clone
 from eqsat_opt.model.graphs import constant_of
 from eqsat_opt.model.regions import regions
-from eqsat_opt.model.shapes import shape_of
+from eqsat_opt.model.shapes import infer_shapes
 from eqsat_opt.optimizer import Outcome
 from eqsat_opt.prediction import plan_as_written
 from eqsat_opt.report.spending import time_by_node, time_by_op
-from eqsat_opt.report.transposes import KeptTranspose, kept_transposes
+from eqsat_opt.report.transposes import KeptTranspose, kept_transposes, typical_shape
 from eqsat_opt.search import Candidate
 
 
@@ -22,10 +23,10 @@ class Node:
     inputs: list[str]
     """Without constants."""
     outputs: list[str]
-    shape: list[str] | None
-    """Of the first output."""
+    shape: list[int] | None
+    """Of the first output, at the sizes that were priced."""
     micros: float
-    """Zero if it is fused into an earlier node."""
+    """Zero if it is priced together with another node."""
 
 
 @dataclass(frozen=True)
@@ -51,25 +52,26 @@ class Explanation:
 
 def explain(outcome: Outcome) -> Explanation:
     candidate, before = outcome.candidate, outcome.predicted_input
+    result = outcome.simplified
+    if candidate:
+        infer_shapes(result := clone(candidate.model))
     return Explanation(
         micros_by_op_before=time_by_op(before),
         micros_by_op_after=time_by_op(candidate.plan if candidate else before),
         simplified_nodes=len(outcome.simplified.graph),
-        regions=_changes(outcome, candidate) if candidate else [],
-        transposes=kept_transposes(outcome.model if candidate else outcome.simplified),
+        regions=_changes(outcome, candidate, result) if candidate else [],
+        transposes=kept_transposes(result, outcome.job.sizes(result)),
     )
 
 
-def _changes(outcome: Outcome, candidate: Candidate) -> list[Change]:
-    job, old = outcome.job, outcome.simplified
-    new = job.simplified(candidate.model)
-    micros = time_by_node(plan_as_written(job, old)) | time_by_node(plan_as_written(job, new))
+def _changes(outcome: Outcome, candidate: Candidate, result: ir.Model) -> list[Change]:
+    described = _described(outcome.job, outcome.simplified) | _described(outcome.job, result)
     # By name, since a greedy search's last step starts from a graph of its own.
     sites = enumerate(candidate.search.model.graph)
     rules = {node.outputs[0].name: candidate.rules.get(site, ()) for site, node in sites}
     changes = []
-    for region in regions(old, new):
-        before, after = _described(region.old_nodes, micros), _described(region.new_nodes, micros)
+    for region in regions(outcome.simplified, result):
+        before, after = ([described[node] for node in side] for side in (region.old_nodes, region.new_nodes))
         names = dict.fromkeys(name for node in region.old_nodes for name in rules.get(node.outputs[0].name, ()))
         saving = sum(node.micros for node in before) - sum(node.micros for node in after)
         # Views that cancel leave no trace in the plan.
@@ -77,15 +79,16 @@ def _changes(outcome: Outcome, candidate: Candidate) -> list[Change]:
     return sorted(changes, key=lambda change: -change.saving_micros)
 
 
-def _described(nodes: Iterable[ir.Node], micros: Mapping[ir.Node, float]) -> list[Node]:
-    return [
-        Node(
+def _described(job: Job, model: ir.Model) -> dict[ir.Node, Node]:
+    micros, sizes = time_by_node(plan_as_written(job, model)), job.sizes(model)
+    return {
+        node: Node(
             op=node.op_type,
             name=node.name or "",
             inputs=[value.name or "" for value in node.inputs if value is not None and constant_of(value) is None],
             outputs=[value.name for value in node.outputs if value.name],
-            shape=None if (shape := shape_of(node.outputs[0])) is None else list(map(str, shape)),
+            shape=typical_shape(node.outputs[0], sizes),
             micros=micros.get(node, 0.0),
         )
-        for node in nodes
-    ]
+        for node in model.graph
+    }

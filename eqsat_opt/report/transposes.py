@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from eqsat_opt.egraph.encode import VIEW_OPS
 from eqsat_opt.egraph.ops import ROWS
+from eqsat_opt.model.dims import Sizes, evaluate
 from eqsat_opt.model.graphs import constant_of
 from eqsat_opt.model.shapes import shape_of
 from eqsat_opt.search import describe
@@ -20,7 +21,7 @@ _HORIZON = 32
 class KeptTranspose:
     output: str
     perm: list[int]
-    shape: list[str]
+    shape: list[int] | None
     reason: str
 
 
@@ -38,9 +39,15 @@ def _hold(node: ir.Node) -> str | None:
     return f"{describe(node)}, which works on the last axes" if row.trailing else None
 
 
+def _is_data(value: ir.Value, like: ir.Value) -> bool:
+    """Constants take any layout, and shapes, axes and indices have none."""
+    return constant_of(value) is None and (value.dtype != ir.DataType.INT64 or like.dtype == value.dtype)
+
+
 def _nearest_hold(start: ir.Value, upstream: bool) -> str:
     def nodes(value: ir.Value) -> Iterator[ir.Node]:
-        yield from filter(None, [value.producer()]) if upstream else value.consumers()
+        found = filter(None, [value.producer()]) if upstream else value.consumers()
+        return (node for node in found if node.op_type not in ("Shape", "Size"))
 
     pending, seen = deque([start]), {start}
     while pending and len(seen) < _HORIZON:
@@ -51,19 +58,25 @@ def _nearest_hold(start: ir.Value, upstream: bool) -> str:
             if reason := _hold(node):
                 return reason
             for following in node.inputs if upstream else node.outputs:
-                if following is not None and following not in seen and constant_of(following) is None:
+                if following is not None and following not in seen and _is_data(following, start):
                     seen.add(following)
                     pending.append(following)
     return "ops that would cost more in the other layout"
 
 
-def kept_transposes(model: ir.Model) -> list[KeptTranspose]:
+def typical_shape(value: ir.Value, sizes: Sizes) -> list[int] | None:
+    """The sizes that it was priced at."""
+    shape = shape_of(value)
+    return None if shape is None else [evaluate(dim, sizes) for dim in shape]
+
+
+def kept_transposes(model: ir.Model, sizes: Sizes) -> list[KeptTranspose]:
     kept = []
     for node in model.graph:
         if node.op_type == "Transpose" and not node.domain and (x := node.inputs[0]) is not None:
             y = node.outputs[0]
             reason = f"between {_nearest_hold(x, upstream=True)}, and {_nearest_hold(y, upstream=False)}"
-            shape = [str(dim) for dim in shape_of(y) or ()]
-            perm = node.attributes.get_ints("perm", range(len(shape))[::-1])
+            shape = typical_shape(y, sizes)
+            perm = node.attributes.get_ints("perm", range(len(shape or ()))[::-1])
             kept.append(KeptTranspose(y.name or "", list(perm), shape, reason))
     return kept
