@@ -7,7 +7,7 @@ from eqsat_opt.model.files import clone
 from eqsat_opt.model.graphs import all_graphs
 from eqsat_opt.model.simplify import simplify
 
-from .texts import assert_same, finished, noise, ops, parse
+from .oracle import assert_same, finished, noise, ops, parse
 
 
 def rewritten(model):
@@ -43,7 +43,8 @@ def test_nested_bodies_keep_only_what_holds_on_every_iteration():
 
 def test_scan():
     model = parse("""g (float[3] s, float[3,T] x) => (float[3] y, float[T,3] all) {
-        y, all = Scan<num_scan_inputs=1, scan_input_axes=[1], body = b (float[3] a, float[3] row) => (float[3] c, float[3] d)
+        y, all = Scan<num_scan_inputs=1, scan_input_axes=[1],
+            body = b (float[3] a, float[3] row) => (float[3] c, float[3] d)
             { i = Identity(row) c = Add(a, i) d = Identity(c) }>(s, x) }""")
     result, seen = rewritten(model)
     assert seen == [{"a": [3], "row": [3]}]
@@ -63,7 +64,8 @@ def test_ir_3_bodies_get_no_initializers(flag):
 
 
 def test_functions_get_the_types_that_all_calls_agree_on():
-    model = parse("""g (float[2,3] a, float[5,3] b) => (float[2,3] y, float[5,3] z) { y = local.F(a) z = local.G<k=0.5>(b) }
+    model = parse("""g (float[2,3] a, float[5,3] b) => (float[2,3] y, float[5,3] z)
+        { y = local.F(a) z = local.G<k=0.5>(b) }
         <domain: "local", opset_import: ["" : 18]>
         F (p) => (q) { s = Shape<start=1>(p) f = Cast<to=1>(s) q = Mul(p, f) }
         <domain: "local", opset_import: ["" : 18, "local" : 1]>

@@ -8,7 +8,7 @@ from eqsat_opt.model.demands import change_layout, convert_opset, parse_layout, 
 from eqsat_opt.model.files import clone
 from eqsat_opt.model.simplify import simplify
 
-from .texts import assert_same, finished, noise, parse, run, value
+from .oracle import assert_same, finished, noise, parse, run, value
 
 SUM = "g (float[N,2,3] a, float[N,2,3] b) => (float[M,2,3] y) { y = Add(a, b) }"
 

@@ -10,7 +10,7 @@ from eqsat_opt.errors import EqsatError
 from eqsat_opt.model.files import finish, load, save, to_proto, write_atomically
 from eqsat_opt.model.simplify import simplify
 
-from .texts import noise, ops, parse
+from .oracle import noise, ops, parse
 
 HEADER = '<ir_version: 8, opset_import: ["" : 18]>\n'
 TEXT = HEADER + "g (float[1,32] x) => (float[1,32] y) <float w = {0}> { t = Transpose(w) y = MatMul(x, t) }"

@@ -9,7 +9,7 @@ from eqsat_opt.model.dims import divide, evaluate, product
 from eqsat_opt.model.files import clone, finish, to_proto
 from eqsat_opt.model.shapes import contents_of, infer_shapes, shape_of, typical_sizes
 
-from .texts import finished, noise, parse, run, value
+from .oracle import finished, noise, parse, run, value
 
 N = atom("N")
 CONSTANTS = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] three = {3}, int64[1] last = {-1},

@@ -9,7 +9,7 @@ from eqsat_opt.model.files import clone, load
 from eqsat_opt.model.shapes import shape_of
 from eqsat_opt.model.simplify import constant_of, simplify
 
-from .texts import assert_same, finished, noise, ops, parse, value
+from .oracle import assert_same, finished, noise, ops, parse, value
 
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 
@@ -62,7 +62,8 @@ def test_clutter_goes(nodes, left):
 )
 def test_what_must_stay(nodes):
     model = parse(f"""g (float[2] fed = {{1, 2}}) => (y)
-        <float[2] k = {{1, 2}}, float half = {{0.5}}, bool yes = {{1}}, int64[2] huge = {{1000000, 1000000}}> {{ {nodes} }}""")
+        <float[2] k = {{1, 2}}, float half = {{0.5}}, bool yes = {{1}}, int64[2] huge = {{1000000, 1000000}}>
+        {{ {nodes} }}""")
     assert ops(simplified(model).graph) == ops(model.graph)
 
 
