@@ -20,7 +20,6 @@ from eqsat_opt.costs.scaled import ScaledCosts
 from eqsat_opt.costs.signature import CostModel
 from eqsat_opt.costs.table import CostTable
 from eqsat_opt.costs.targets import Target
-from eqsat_opt.destinations import REPORT_FORMATS, format_of
 from eqsat_opt.egraph.rule import Rule
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.extract.problem import Extractor
@@ -30,6 +29,7 @@ from eqsat_opt.model.atomic import write_atomically
 from eqsat_opt.model.files import clone, save, to_proto
 from eqsat_opt.model.interface import finish
 from eqsat_opt.optimizer import Outcome, optimize_job, prepare, verify
+from eqsat_opt.paths import REPORT_FORMATS, format_of, inputs_beside
 from eqsat_opt.prediction import predict_latency
 from eqsat_opt.pricing.plan import Planner
 from eqsat_opt.report.explanation import Explanation, explain
@@ -102,7 +102,13 @@ def check_table(table: str | PathLike[str] | CostTable, models: Iterable[ModelSo
     chosen = Settings(**settings, cost_table=table)
     target = Target.parse(table.target.provider, table.target.threads, table.target.options)
     prices = Prices.of(chosen)
-    jobs = [Job.open(source, chosen, prices) for source in models]
+
+    def opened(source: ModelSource) -> Job:
+        if chosen.input_data is None and not chosen.input_shapes and isinstance(source, str | PathLike):
+            return Job.open(source, replace(chosen, input_data=inputs_beside(Path(source))), prices)
+        return Job.open(source, chosen, prices)
+
+    jobs = list(map(opened, models))  # Bad input is refused before anything is timed.
     return Accuracy(table.target, target.identity(), [time_variants(job, target) for job in jobs])
 
 

@@ -9,9 +9,9 @@ from typer import Argument, Option
 import eqsat_opt
 from eqsat_opt.cli import options
 from eqsat_opt.cli.terminal import progress_line, say, say_columns
-from eqsat_opt.destinations import require_writable
 from eqsat_opt.display import duration
 from eqsat_opt.errors import EqsatError
+from eqsat_opt.paths import require_writable
 
 
 def check(

@@ -9,7 +9,7 @@ import eqsat_opt
 from eqsat_opt.cli import options
 from eqsat_opt.cli.options import DEMANDS, RULES, SEARCH
 from eqsat_opt.cli.terminal import progress_line, say
-from eqsat_opt.destinations import REPORT_FORMATS, format_of, require_writable
+from eqsat_opt.paths import REPORT_FORMATS, format_of, require_writable
 
 
 def _repeatable(metavar: str, text: str, panel: str) -> object:

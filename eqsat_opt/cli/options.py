@@ -20,7 +20,7 @@ TargetName = Annotated[
         rich_help_panel=PRICES,
     ),
 ]
-Threads = Annotated[int, Option(metavar="N", min=1, help="The thread count to tune for.", rich_help_panel=PRICES)]
+Threads = Annotated[int, Option(metavar="N", help="The thread count to tune for.", rich_help_panel=PRICES)]
 ProviderOptions = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="An option of the provider. Repeatable.", rich_help_panel=PRICES)
 ]

@@ -26,6 +26,7 @@ from eqsat_opt.model.atomic import write_atomically
 from eqsat_opt.model.feeds import make_feeds
 from eqsat_opt.model.files import load, save
 from eqsat_opt.model.runtime import Feeds
+from eqsat_opt.paths import inputs_beside
 from eqsat_opt.timing import time_models
 
 
@@ -97,9 +98,7 @@ class _Contest:
     def __init__(self, name: str, path: Path, folder: Path, setup: Setup) -> None:
         self.name, self.source, self.folder, self.setup = name, path, folder, setup
         model = load(path)
-        self.data = setup.input_data
-        if not (setup.input_data or setup.input_shapes) and path.with_suffix(".npz").is_file():
-            self.data = path.with_suffix(".npz")
+        self.data = setup.input_data if setup.input_data or setup.input_shapes else inputs_beside(path)
         self.feeds: Feeds = make_feeds(model, setup.input_shapes, self.data)[0]
         try:
             folder.mkdir(parents=True, exist_ok=True)

@@ -15,9 +15,9 @@ from rich.table import Table
 from rich.text import Text
 
 from eqsat_opt.compare.results import Comparison, Row
-from eqsat_opt.destinations import format_of, require_writable
 from eqsat_opt.display import printable, render_page
 from eqsat_opt.model.atomic import write_atomically
+from eqsat_opt.paths import format_of, require_writable
 from eqsat_opt.timing import Estimate
 
 

@@ -86,6 +86,7 @@ def test_commands(cli, line, cause):
         ("--input-shape image=1,96", "does not match"),
         ("--input-shape image=big", "NAME=1,3,224,224"),
         ("--input-data absent.npz", "absent.npz"),
+        ("--threads 0", "at least 1"),
         ("--provider-option fast", "KEY=VALUE"),
         ("--forbid Softmax", "Softmax"),
         ("--forbid Transpose", "Transpose"),
@@ -125,6 +126,12 @@ def test_tables(cli, table, version, micros, cause):
 def test_input_data(cli, name, shape, dtype):
     np.savez("data.npz", **{name: np.zeros(shape, dtype)})
     cli("model.onnxtxt --target portable --input-data data.npz", refused=name)
+
+
+@pytest.mark.parametrize("command", ["compare --cost-table", "costs check"])
+def test_inputs_beside_a_model_are_read(cli, table, command):
+    np.savez("model.npz", picture=np.zeros(1))
+    cli(command, table, "model.onnxtxt", refused="picture")
 
 
 def test_a_full_disk_leaves_the_earlier_output(cli, monkeypatch):

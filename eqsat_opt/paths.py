@@ -1,4 +1,4 @@
-"""Refusals of output paths, which come before the work is done and not after."""
+"""Conventions for file names, and refusals that come before the work is done and not after."""
 
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -6,6 +6,11 @@ from pathlib import Path
 from eqsat_opt.errors import EqsatError
 
 REPORT_FORMATS = (".json", ".html")
+
+
+def inputs_beside(model: Path) -> Path | None:
+    """NAME.npz beside NAME.onnx. It lets one command take models with different inputs."""
+    return data if (data := model.parent / f"{model.stem}.npz").is_file() else None
 
 
 def format_of(path: Path, suffixes: Collection[str]) -> str:
