@@ -1,6 +1,7 @@
 """A formula for runtimes that can't be measured."""
 
 from collections.abc import Collection, Mapping, Sequence
+from math import prod
 
 from eqsat_opt.costs.signature import Price, Signature, Step
 from eqsat_opt.costs.work import GATHERS, PERMUTES, VIEWS, work
@@ -29,6 +30,7 @@ def _step_micros(signature: Signature, step: Step) -> float:
         nodes = 0.25
     elif step.op_type in PERMUTES:  # Dearer than a few Reshapes, however small the tensor.
         nodes = 1.5
-    elif step.op_type in GATHERS:  # Dearer than the Reshape, Transpose and Reshape that move the same data.
+    elif step.op_type in GATHERS and prod(signature.tensors[step.reads[-1]].shape) > 1:
+        # Dearer than the Reshape, Transpose and Reshape that move the same data. With one index, it is a Slice.
         nodes, moved = 4.0, 2 * moved
     return nodes * _NODE_MICROS + moved / _BYTES_PER_MICRO + flops / _FLOPS_PER_MICRO

@@ -97,6 +97,13 @@ KindNumbers = Callable[[frozenset[str], bool], int]
 """Numbers a set of kinds. The flag leaves out the copies of an op in other layouts."""
 
 
+def kinds_in(pattern: Pattern) -> list[tuple[frozenset[str], bool]]:
+    """What `to_egglog` will ask numbers for."""
+    if isinstance(pattern, Viewed):
+        return [(pattern.kinds, True)]
+    return [(op.kinds, isinstance(pattern, tuple)) for op in _ops(pattern)]
+
+
 def to_egglog(index: int, pattern: Pattern, kind_number: KindNumbers) -> egglog.RewriteOrRule:
     """The egglog rule that reports each match of the pattern."""
     facts: list[Any] = []

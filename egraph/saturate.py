@@ -11,12 +11,14 @@ import onnx_ir as ir
 
 from eqsat_opt.egraph import language
 from eqsat_opt.egraph.engine import Engine
-from eqsat_opt.egraph.rule import Rule, Viewed, assemble, to_egglog
+from eqsat_opt.egraph.rule import Rule, Viewed, assemble, kinds_in, to_egglog
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import View
 
 _SHAPES_PER_ORDER = 2
 """How many layouts of one op may differ by a Reshape alone, so that they don't crowd out real alternatives."""
+_JOINT_ROUNDS = 5
+"""Layouts spread by one op a round. After this many, the other rules wait until they have settled, to save time."""
 
 
 @dataclass(frozen=True)
@@ -85,15 +87,17 @@ class EGraph:
         self._spent: Counter[Hashable] = Counter()
         self._kind_sets: dict[tuple[frozenset[str], bool], int] = {}
         self._sets_of_kind: dict[str, list[tuple[int, bool]]] = defaultdict(list)
-        patterns, in_engine = [], []
-        for index, rule in enumerate(rules):
-            if isinstance(rule.pattern, egglog.Ruleset):
-                in_engine.append(rule.pattern)
-            else:
-                patterns.append(to_egglog(index, rule.pattern, self._kind_number))
+        in_engine = [rule.pattern for rule in rules if isinstance(rule.pattern, egglog.Ruleset)]
         closure = egglog.unstable_combine_rulesets(egglog.ruleset(), *in_engine).saturate()
         self._absorb = language.forget_questions + language.load + closure
-        self._round = self._absorb + egglog.ruleset(*patterns)
+        self._layout_patterns, self._other_patterns = egglog.ruleset(), egglog.ruleset()
+        # egglog pays for every rule in every round, so a rule joins only once each of its ops has occurred.
+        self._occurring: set[int] = set()
+        self._waiting = {
+            index: (rule.pattern, {self._kind_number(*kinds) for kinds in kinds_in(rule.pattern)})
+            for index, rule in enumerate(rules)
+            if not isinstance(rule.pattern, egglog.Ruleset)
+        }
 
     def add(self, term: Term, source: Source) -> Term:
         """The term as the e-graph holds it."""
@@ -121,6 +125,7 @@ class EGraph:
             for kinds, originals in () if source.final else self._sets_of_kind[term.kind]:
                 if source.prototype is None or not originals:
                     self._engine.tell(language.kind_row, number, kinds)
+                    self._occurring.add(kinds)
         return held
 
     def union(self, left: Term, right: Term) -> None:
@@ -137,16 +142,16 @@ class EGraph:
                 limit = f"{limits.seconds:g} seconds"
             if limit:
                 break
-            self._engine.run(self._round)
-            self._compose_views()
-            for match in self._engine.rows(language.matched):
-                if len(self._terms) < limits.nodes:
-                    self._apply(*match)
+            self._close_views()
+            if len(growth) <= _JOINT_ROUNDS:
+                self._rewrite(self._layout_patterns + self._other_patterns, limits)
+            else:
+                self._rewrite(self._layout_patterns, limits)
+                if not self._engine.has_news:
+                    self._rewrite(self._other_patterns, limits)
             growth.append(len(self._terms))
             progress(len(self._terms))
-        while self._engine.has_news:  # A limit leaves views to compose.
-            self._engine.run(self._absorb)
-            self._compose_views()
+        self._close_views()
         return replace(self._unload(), growth=growth, limit=limit)
 
     def _unload(self) -> Saturated:
@@ -175,6 +180,21 @@ class EGraph:
             self._views.append(view)
             self._engine.tell(language.inverse, number, self._view_number(view.inverse()))
         return number
+
+    def _rewrite(self, patterns: egglog.Schedule, limits: Limits) -> None:
+        for index in [index for index, (_, kinds) in self._waiting.items() if kinds <= self._occurring]:
+            ruleset = self._layout_patterns if self._rules[index].relayouts else self._other_patterns
+            ruleset.append(to_egglog(index, self._waiting.pop(index)[0], self._kind_number))
+        self._engine.run(patterns)
+        for match in self._engine.rows(language.matched):
+            if len(self._terms) < limits.nodes:
+                self._apply(*match)
+
+    def _close_views(self) -> None:
+        """Loads the new terms, and answers the engine until every two views in a row are composed."""
+        while self._engine.has_news:
+            self._engine.run(self._absorb)
+            self._compose_views()
 
     def _compose_views(self) -> None:
         for first, second in self._engine.rows(language.in_a_row):

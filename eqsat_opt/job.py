@@ -21,7 +21,7 @@ from eqsat_opt.model.dims import Sizes
 from eqsat_opt.model.feeds import default_shapes, make_feeds
 from eqsat_opt.model.files import clone, load
 from eqsat_opt.model.graphs import all_graphs
-from eqsat_opt.model.runtime import run
+from eqsat_opt.model.runtime import CannotRun, run
 from eqsat_opt.model.shapes import typical_sizes
 from eqsat_opt.model.simplify import simplify
 from eqsat_opt.search import Search, Space
@@ -124,7 +124,13 @@ class Job:
             shapes = default_shapes(self.reference, settings.input_shapes, settings.input_data)
         else:  # Sizes that the model is known to accept.
             shapes = {name: array.shape for name, array in self.feeds[0].items()}
-        return typical_sizes(model, shapes, lambda names: run(model, self.feeds[0], names))
+
+        def observe(names: list[str]) -> list[Any]:
+            if not self.prices.measured and settings.input_data is None:
+                raise CannotRun("the formula needs no exact sizes")
+            return run(model, self.feeds[0], names)
+
+        return typical_sizes(model, shapes, observe)
 
     def search(self, model: ir.Model, space: Space | None = None) -> Search:
         def progress(terms: int) -> None:

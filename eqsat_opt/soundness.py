@@ -65,6 +65,10 @@ class _Replay:
 
 def holds(search: Search, rewrite: Rewrite) -> bool | None:
     """Whether both sides agree on random operands; None if that can't be tried."""
+    # Rules on Takes may use what they know of an operand: that it repeats entries, or is a Take itself.
+    operands = [arg for term in rewrite.matched for arg in term.args if arg not in rewrite.matched]
+    if any("undo" in term.attrs for term in rewrite.matched) or any(arg.kind == "Take" for arg in operands):
+        return None
     replay = _Replay(search, rewrite)
     try:
         sides = [replay.value(side) for side in (rewrite.left, rewrite.right)]

@@ -89,7 +89,9 @@ class SizeFacts:
         dim, divisor = _cancel(self.normalize(dim), self.normalize(divisor))
         if len(atoms_of(dim)) == 1 and (k := coefficient_of(divisor)) > 1:
             (name,) = atoms_of(dim)
-            self.multiples[name] = floor_divide(atom(name), k) * k
+            multiple = floor_divide(atom(name), k) * k
+            if name not in atoms_of(self.normalize(multiple)):
+                self.multiples[name] = multiple
 
     def learn_equal(self, before: Dim, after: Dim) -> None:
         """A Reshape keeps the element count. H*W = 4*floor(H/2)*floor(W/2) holds only if nothing was rounded off."""
