@@ -140,7 +140,7 @@ class Builder(Random):
         for first, second in zip(*runs, strict=True):
             require(first.ndim == second.ndim <= 6)
             for array in (first, second):
-                require(array.size <= 20_000)
+                require(array.size <= 50_000)
                 require(array.dtype.kind != "f" or not array.size or 0.05 < np.abs(array).max() < 500)
         return zip(*runs, strict=True)
 

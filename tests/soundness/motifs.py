@@ -376,7 +376,7 @@ def wide_conv(g, x):
     require(x.rank == 4)
     kernel = g.choice([[3, 3], [3, 3], [5, 5], [1, 7], [3, 2]])
     geometry = {"pads": [g.randint(0, k // 2 + 1) for k in kernel * 2], "dilations": [g.choice([1, 1, 2])] * 2}
-    channels, group = g.choice([(64, 1), (64, 1), (16, 8), (24, 4)])
+    channels, group = g.choice([(96, 1), (96, 1), (16, 8), (24, 4)])
     x = g.op("Tanh", g.op("Conv", x, g.weight(channels, _size(x, 1), 1, 1)))
     weight, bias = g.weight(channels, channels // group, *kernel), g.choice([None, g.weight(channels)])
     return g.op("Conv", x, weight, bias, group=group, **geometry)
@@ -447,6 +447,47 @@ def quantized_weight(g, x):
     return g.op("MatMul", x, g.op("Transpose", weight))
 
 
+# Neighbours that chance alone seldom brings together
+
+
+def _zero_pad(g, x):
+    require(x.rank > 2)
+    return g.op("Pad", x, pads=[g.randint(0, 2) * (axis > 1) for axis in [*range(x.rank)] * 2])
+
+
+def _strided(g, x):
+    return g.op("Slice", x, starts=[g.randint(0, 2)], ends=[_END], axes=[g.choice([-1, -2])], steps=[g.randint(2, 3)])
+
+
+def _reordered(g, x):
+    size = _size(x, axis := g.choice([1, 1, -1]))
+    return g.op("Gather", x, g.sample(range(size), size), axis=axis)
+
+
+def _scaled(g, x):
+    return g.op("Mul", x, g.weight(positive=g.chance(0.8)))
+
+
+def _rectified(g, x):
+    return g.op(g.choice(["Relu", "LeakyRelu"]), x)
+
+
+def _chain(*choices):
+    def motif(g, x):
+        for options in choices:
+            x = g.choice(options)(g, x)
+        return x
+
+    return motif
+
+
+PAIRS = [
+    _chain([_zero_pad, _strided, blocks, resize, concat, gate, affine], [conv]),
+    _chain([_reordered, shuffle], [conv, linear, pool, binary, affine, normalization]),
+    _chain([conv, linear, concat, split], [gather, slice_, shuffle, pool, resize]),
+    _chain([_scaled], [_rectified], [conv]),
+    _chain([matmul], [_scaled]),
+]
 VIEWS = [transpose, transpose, transpose, reshape, reshape, unit_axes, blocks, shuffle]
 DESCRIBED = [unary, unary, binary, binary, reduction, along_axis, normalization, pad, repeat, resize, concat]
 SELECTIONS = [slice_, slice_, gather, gather, elements, split, concat]
@@ -463,5 +504,7 @@ THEMES = [
     SELECTIONS + DESCRIBED,
     SELECTIONS + PRODUCTS + [conv, conv, pool, shuffle],
     [*IMAGES, unary, blocks, slice_],
-    [conv, resize, slice_, blocks, gate, unary, wide_conv],
+    [wide_conv, conv, conv_transpose, branches, unary],
+    PAIRS,
+    PAIRS + VIEWS,
 ]

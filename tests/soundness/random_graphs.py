@@ -32,8 +32,14 @@ class RandomCosts:
     def prices(self, signatures):
         return {signature: () if signature.crossing else [Price(self._micros(signature))] for signature in signatures}
 
+    def fused(self, chains):
+        return [chain for chain in chains if self._draw(chain) < 0.2]
+
     def _micros(self, signature):
-        return formula(signature) * 10 ** (3 * Random(repr((self.seed, signature))).random() ** 3)
+        return formula(signature) * 10 ** (4 * self._draw(signature) ** 3)
+
+    def _draw(self, signature):
+        return Random(repr((self.seed, signature))).random()
 
 
 def _input_shape(g):
@@ -84,12 +90,6 @@ def _settings(g, model, seed):
     return settings | {"exact": g.chance(0.1), "rewrite_float16": g.chance()}
 
 
-def _holds_for_any_operands(rewrite):
-    """Rules on Takes may use what they know of an operand: that it repeats entries, or is a Take itself."""
-    unmatched = [arg for term in rewrite.matched for arg in term.args if arg not in rewrite.matched]
-    return all("undo" not in term.attrs for term in rewrite.matched) and all(arg.kind != "Take" for arg in unmatched)
-
-
 def check_seed(seed):
     """Raises if the result is wrong. Returns the rules that were extracted, and those that were replayed."""
     before, g = random_graph(seed)
@@ -103,7 +103,7 @@ def check_seed(seed):
     candidate, replayed = result.outcome.candidate, Counter()
     rewrites = candidate.search.saturated.rewrites
     for rewrite in g.sample(rewrites, len(rewrites)):
-        if replayed[rewrite.rule] < _REPLAYS_PER_RULE and _holds_for_any_operands(rewrite):
+        if replayed[rewrite.rule] < _REPLAYS_PER_RULE:
             verdict = holds(candidate.search, rewrite)
             assert verdict is not False, f"{rewrite.rule} is wrong on {[term.kind for term in rewrite.matched]}"
             replayed[rewrite.rule] += verdict is True
