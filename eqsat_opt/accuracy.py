@@ -1,7 +1,7 @@
 """How well a table predicts whole models, and how well it ranks variants of one."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import combinations
@@ -82,14 +82,6 @@ class Accuracy:
         return Ranking(sum(each.right for each in rankings), sum(each.pairs for each in rankings))
 
 
-def graph_key(candidate: Candidate) -> Hashable:
-    """Equal for the same graph from one search, whatever it was priced with."""
-    return frozenset(
-        (recipe.eclass, recipe.operands, *((step.kind, step.shape) for step in recipe.spelling.steps))
-        for recipe in candidate.plan.recipes
-    )
-
-
 def _using(rules: Collection[str]) -> Callable[[Recipe], bool]:
     return lambda recipe: any(name in rules for name in recipe.source.rules)
 
@@ -109,7 +101,7 @@ def _variants(job: Job) -> dict[str, Candidate]:
     used = Counter(family[name] for r in best.plan.recipes if is_rewritten(r) for name in r.source.rules)
     for name, _ in used.most_common(_MOST_FAMILIES):
         found[f"without {name}"] = chooser.best(bans=_using({rule.name for rule in rules if rule.family == name}))
-    first = {graph_key(candidate): name for name, candidate in reversed(found.items())}.values()
+    first = {candidate.key: name for name, candidate in reversed(found.items())}.values()
     return {name: candidate for name, candidate in found.items() if name in first}
 
 

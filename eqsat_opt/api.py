@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import onnx
 import onnx_ir as ir
 
-from eqsat_opt.accuracy import Accuracy, graph_key, time_variants
+from eqsat_opt.accuracy import Accuracy, time_variants
 from eqsat_opt.candidates import Chooser
 from eqsat_opt.costs.general import measure_general
 from eqsat_opt.costs.measured import MeasuredCosts
@@ -158,7 +158,7 @@ class Saturation:
         for factor in (factor for factor in factors if not 0 <= factor < inf):
             raise EqsatError(f"a factor must be finite and at least 0, not {factor}")
         results = [self.extract(ScaledCosts(self.costs, ops, factor)) for factor in factors]
-        graphs = [result.outcome.candidate and graph_key(result.outcome.candidate) for result in results]
+        graphs = [result.outcome.candidate and result.outcome.candidate.key for result in results]
         return [SweepPoint(factors[i], results[i], i > 0 and graphs[i] != graphs[i - 1]) for i in range(len(factors))]
 
     def to_json(self) -> str:

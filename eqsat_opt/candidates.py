@@ -7,7 +7,7 @@ from eqsat_opt.egraph.emit import Recipe
 from eqsat_opt.extract.ilp import IlpExtractor
 from eqsat_opt.job import Job
 from eqsat_opt.pricing.offers import Market
-from eqsat_opt.pricing.plan import Blocked, Planner, transposes
+from eqsat_opt.pricing.plan import Blocked, Planner
 from eqsat_opt.search import Candidate, Search
 
 NOISE = 0.015
@@ -30,7 +30,7 @@ class Chooser:
                 if best.plan.cost.micros > (1 - rule.least_gain) * without.plan.cost.micros:
                     best, bans = without, _either(bans, rule.name)
         # Of graphs that tie within noise, the one with fewer Transposes wins. Among many, one makes no difference.
-        if self.job.prices.measured and 0 < (count := transposes(best.plan.recipes)) <= _FEW_TRANSPOSES:
+        if self.job.prices.measured and 0 < (count := best.plan.cost.transposes) <= _FEW_TRANSPOSES:
             best = self._cheapest(caution, bans, NOISE * best.plan.cost.micros / count)
         return best
 

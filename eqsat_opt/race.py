@@ -48,6 +48,8 @@ def race(chooser: Chooser, favourite: Candidate, predicted_input: float, input_m
 
     fastest = max(timing.speedup.value for timing in ([baseline, *timings] if input_may_win else timings))
     tied = [entry for entry in zip(field, timings, strict=True) if _ties(entry[1], fastest)]
+    if not tied:  # The input keeps all its Transposes, so it wins only if it is surely faster.
+        tied = [(c, t) for c, t in zip(field, timings, strict=True) if _may_be_noise(t)]
     winner, timing = min(tied, key=lambda entry: entry[0].plan.cost.portable) if tied else (None, baseline)
     return Race(winner, baseline, timing, len(field))
 
@@ -67,10 +69,14 @@ def _ties(timing: Timing, fastest: float) -> bool:
     return timing.speedup.value * (1 + max(NOISE, _CALL_MICROS / timing.microseconds.value)) >= fastest
 
 
+def _may_be_noise(timing: Timing) -> bool:
+    return timing.speedup.high >= 1 and timing.speedup.value >= 1 - 2 * NOISE
+
+
 def _distinct(candidates: Sequence[Candidate]) -> list[Candidate]:
     found: dict[Hashable, Candidate] = {}
     for candidate in candidates:
-        found.setdefault(frozenset((recipe.eclass, recipe.spelling) for recipe in candidate.plan.recipes), candidate)
+        found.setdefault(candidate.key, candidate)
     return list(found.values())
 
 

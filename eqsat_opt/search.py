@@ -1,7 +1,7 @@
 """One saturated graph, from which any number of models can be extracted."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -91,6 +91,14 @@ class Candidate:
     def sources(self) -> dict[ir.Node, Source]:
         """Where the nodes come from."""
         return self._emitted[1]
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for the same graph from one search, whatever it was priced with."""
+        return frozenset(
+            (recipe.eclass, recipe.operands, *((step.kind, step.shape) for step in recipe.spelling.steps))
+            for recipe in self.plan.recipes
+        )
 
     @cached_property
     def rules(self) -> dict[int, list[str]]:

@@ -51,3 +51,13 @@ def assert_equivalent(before, after, bindings=({},), tolerance=1e-4):
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
             scale = np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=0)
             np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=0, atol=tolerance * scale)
+
+
+def model(signature, body, **weights):
+    """A weight is an array, or the shape of a random one."""
+    proto = parse(f'<ir_version: 8, opset_import: ["": 17]> g {signature} {{ {body} }}')
+    rng = np.random.default_rng(0)
+    for name, value in weights.items():
+        array = rng.normal(size=value).astype(np.float32) if isinstance(value, tuple) else value
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    return proto

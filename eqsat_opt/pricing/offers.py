@@ -11,6 +11,7 @@ Reshape to READY, so that readers share them. Each step can also keep the e-clas
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 from eqsat_opt.costs.portable import formula
@@ -48,6 +49,8 @@ class Cost(NamedTuple):
     estimated: float = 0.0
     """The part of `micros` that was not measured."""
     portable: float = 0.0
+    transposes: float = 0.0
+    """How many Transposes it has that the target does not absorb for free."""
 
     @staticmethod
     def total(costs: Sequence["Cost"]) -> "Cost":
@@ -94,6 +97,13 @@ class Market:
     def prices(self) -> Mapping[Signature, Sequence[Price]]:
         return self._prices
 
+    @cached_property
+    def pace(self) -> float:
+        """How many of the target's microseconds one of the portable formula's stands for."""
+        own = [offer.cost for offer in self.offers if offer.recipes and offer.recipes[0].spelling.is_original]
+        total = Cost.total(own)
+        return total.micros / total.portable if total.portable else 1.0
+
     def _is_fixed(self, eclass: int) -> bool:
         """Whether the target computes it only once. The portable formula assumes no such thing."""
         return self.ways.dialect.measured and self.ways.family[eclass] in self.ways.fixed
@@ -108,8 +118,9 @@ class Market:
         portable = 0.0 if is_plain_crossing else self._formulas[signature]
         # What only streams data depends on the cache's state, which a probe can only guess.
         streams = self.ways.dialect.measured and PRODUCTS.isdisjoint(signature.op_types)
+        transposes = signature.op_types.count("Transpose") if price.micros else 0
         spread = max(price.spread, _STREAMING_DOUBT * price.micros * streams)
-        return Cost(price.micros, spread, price.micros * price.estimated, portable)
+        return Cost(price.micros, spread, price.micros * price.estimated, portable, transposes)
 
     def _prices_of(self, signature: Signature, recipes: Path) -> Sequence[Price]:
         if recipes and self._is_fixed(recipes[-1].eclass):

@@ -11,7 +11,7 @@ from eqsat_opt.egraph.views import static
 from eqsat_opt.extract.problem import Choice, Extractor, Infeasible, Option, Problem
 from eqsat_opt.pricing.offers import Cost, Goal, Market, Offer
 
-_PORTABLE_WEIGHT = 0.05
+_PORTABLE_WEIGHT = 0.1
 """Where measured prices tie within noise, the portable formula decides."""
 _NOVELTY = 0.01
 """Microseconds for each new op, so that ties leave the graph alone."""
@@ -23,10 +23,6 @@ _LAYOUT_RULES = {"commute", "view-compose"}
 def is_rewritten(recipe: Recipe) -> bool:
     """Whether it does other work than the model's node did, rather than the same in another layout."""
     return not _LAYOUT_RULES.issuperset(recipe.source.rules)
-
-
-def transposes(recipes: Iterable[Recipe]) -> int:
-    return sum(step.kind == "Transpose" for recipe in recipes for step in recipe.spelling.steps)
 
 
 def _constants(recipes: Iterable[Recipe]) -> dict[Hashable, int]:
@@ -119,5 +115,5 @@ class Planner:
         cost = offer.cost
         new = sum(len(recipe.spelling.steps) for recipe in offer.recipes if not recipe.spelling.is_original)
         doubt = self._caution * cost.spread if new else 0.0
-        charges = _NOVELTY * new + (self._transpose_charge and self._transpose_charge * transposes(offer.recipes))
-        return cost.micros + doubt + _PORTABLE_WEIGHT * cost.portable + charges
+        charges = _NOVELTY * new + self._transpose_charge * cost.transposes
+        return cost.micros + doubt + _PORTABLE_WEIGHT * self.market.pace * cost.portable + charges
