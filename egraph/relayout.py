@@ -128,6 +128,8 @@ def _moved_attributes(term: Term, layout: Layout, rank: int) -> dict[str, Any] |
     row, places = ROWS[term.kind], layout.new_axes(Role.WHOLE)
     if any(places[term.rank - back] != rank - back for back in range(1, trailing_axes(term) + 1)):
         return None
+    if row.per_axis and not rank:  # Runtimes refuse to pad, tile or resize a scalar.
+        return None
     attrs: dict[str, Any] = {}
     if "axis" in term.attrs:
         attrs["axis"] = places[term["axis"]]

@@ -1,4 +1,4 @@
-from tests.rules.cases import each, rule_cases
+from tests.rules.cases import Case, each, rule_cases
 
 CASES = [
     *rule_cases(
@@ -60,3 +60,8 @@ CASES = [
 @each(CASES)
 def test_rule(case):
     case.check()
+
+
+def test_a_scalar_is_never_padded():
+    body = "a = Pad(x, [0,0,0,0]); y = Squeeze(a)"
+    Case("commute", False, "float[1,1] x", body, 17).check()
