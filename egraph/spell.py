@@ -157,8 +157,8 @@ def _affine(term: Term, dialect: Dialect) -> Iterator[Term]:
 def _linear(term: Term, dialect: Dialect) -> Iterator[Term]:
     x, weight, bias = term.args
     yield _scaled(node("MatMul", x, weight, shape=term.shape), ABSENT, bias)
-    if term.rank == 2 and bias and dialect.opset >= 7:
-        yield node("Gemm", x, weight, bias, shape=term.shape)
+    if term.rank == 2 and (bias or "MatMul" in dialect.forbidden):
+        yield from _gemm(node("Gemm", x, weight, bias, shape=term.shape), dialect)
 
 
 @_spells("Gemm")

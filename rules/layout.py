@@ -175,3 +175,12 @@ def absorb_channel_order(op: Term, position: int, how: View) -> Term | None:
         return reading_take(op, take(other, axis, order))
     shuffled = taken(op, axis, argsort(order))
     return shuffled and view(reshape(shuffled, how.target), how.inverse())
+
+
+@rule(Op(["Resize", "Upsample"]), exact=True, measured=True, final=True)
+def resize_channels_last(op: Term) -> Term | None:
+    """Resize(x) = Transpose(Resize(Transpose(x))), with channels last, where some runtimes keep their images"""
+    if op.rank != 4 or op["scales"][:2] != (1, 1):
+        return None
+    moved = relayout(op, 0, View.transpose(op.x.shape, (0, 2, 3, 1)))
+    return moved and view(moved[0], moved[1].inverse())

@@ -108,6 +108,8 @@ def _reshape(call: Call) -> list[PartialShape]:
         return [target]
     if given == 0:
         return [[None if dim == -1 else dim for dim in target]]
+    if total == 0:
+        return [[0 if dim == -1 else dim for dim in target]]
     call.facts.learn_multiple(total, given)
     rest = floor_divide(call.facts.normalize(total), call.facts.normalize(given))
     return [[rest if dim == -1 else dim for dim in target]]

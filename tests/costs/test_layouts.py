@@ -2,9 +2,11 @@
 
 import os
 
+import numpy as np
 import onnx
 import pytest
 
+import eqsat_opt
 from eqsat_opt.costs import probes
 from eqsat_opt.costs.clocks import DeviceClock
 from eqsat_opt.costs.compose import floats, ints, op, tensor, then, weight
@@ -13,6 +15,7 @@ from eqsat_opt.costs.sessions import Sessions
 from eqsat_opt.costs.targets import Target
 from eqsat_opt.costs.timing import Run, Timing, summarize, undisturbed
 from tests.costs.samples import IMAGE, TO_FIRST, TO_LAST, conv
+from tests.support import model, op_counts
 
 ENTER, LEAVE = (op("Identity", IMAGE)._replace(crossing=side) for side in ("enter", "leave"))
 PLAIN, NATIVE, FOLLOWS = ((), False, False), ((0,), True, False), ((0,), True, True)
@@ -137,3 +140,24 @@ def test_a_software_adapter_is_named_as_one(webgpu_target):
     if "lvp" not in os.environ.get("VK_DRIVER_FILES", ""):
         pytest.skip("the adapter may be a real GPU")
     assert "software adapter" in webgpu_target.identity().hardware
+
+
+def test_webgpu_runs_an_optimized_decoder_without_transposes(webgpu_target, tmp_path):
+    before = model(
+        "(float[1,64,64,16] x) => (float[1,128,128,16] y)",
+        """t = Transpose <perm = [0,3,1,2]> (x)  a = Conv <pads = [0,1,0,1]> (t, w)  up = Resize(a, "", scales)
+           b = Conv <pads = [0,1,0,1]> (up, w)  y = Transpose <perm = [0,2,3,1]> (b)""",
+        w=(16, 16, 1, 3),
+        scales=np.array([1, 1, 2, 2], np.float32),
+    )
+
+    def transposes_built(proto):
+        path = str(tmp_path / "built.onnx")
+        webgpu_target.session(
+            proto.SerializeToString(), lambda options: setattr(options, "optimized_model_filepath", path)
+        )
+        return op_counts(onnx.load(path))["Transpose"]
+
+    after = eqsat_opt.optimize(before, target="webgpu", exact=True, race=False).to_proto()
+    assert transposes_built(before) > 0
+    assert transposes_built(after) == 0

@@ -7,6 +7,12 @@ CASES = [
         fires=["a = Transpose<perm=[0,2,3,1]>(x); y = Softmax<axis=1>(a)", "a = Reshape(x, [16,4]); y = Softmax(a)"],
         stays=["a = Softmax(x); y = Reshape(a, [4,4,2,2])", "a = Softmax(x); y = Reshape(a, [4,16])"],
     ),
+    *rule_cases(
+        "resize-channels-last",
+        "float[1,4,4,4] x",
+        fires='y = Resize<mode="linear">(x, "", [1.0,1.0,2.0,3.0])',
+        stays='y = Resize(x, "", [1.0,2.0,2.0,1.0])',
+    ),
     *rule_cases("reduction-drops-axes", "float[1,4,4,4] x", fires="y = ReduceMean<axes=[1,3]>(x)"),
     *rule_cases(
         "gather-of-any-rank", "float[1,4,4,4] x", fires="y = Gather<axis=2>(x, 1)", stays="y = Gather<axis=2>(x, [3,0])"
