@@ -11,7 +11,7 @@ VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 """Ops whose output shares its input's memory."""
 PERMUTES = frozenset({"DepthToSpace", "SpaceToDepth", "Transpose"})
 GATHERS = frozenset({"Gather", "GatherElements", "GatherND"})
-PRODUCTS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
+PRODUCTS = frozenset({"Conv", "ConvInteger", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger"})
 _COPIES = PERMUTES | {"Concat", "Expand", "Pad", "Split", "Tile"}
 
 

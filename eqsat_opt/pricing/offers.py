@@ -119,7 +119,7 @@ class Market:
         # What only streams data depends on the cache's state, which a probe can only guess.
         streams = self.ways.dialect.measured and PRODUCTS.isdisjoint(signature.op_types)
         transposes = signature.op_types.count("Transpose") if price.micros else 0
-        spread = max(price.spread, _STREAMING_DOUBT * price.micros * streams)
+        spread = max(2 * price.spread, _STREAMING_DOUBT * price.micros) if streams else price.spread
         return Cost(price.micros, spread, price.micros * price.estimated, portable, transposes)
 
     def _prices_of(self, signature: Signature, recipes: Path) -> Sequence[Price]:
