@@ -10,6 +10,7 @@ from eqsat_opt.egraph import build
 from eqsat_opt.egraph.decode import decode, plain_attributes
 from eqsat_opt.egraph.idioms import Idiom, find_idioms
 from eqsat_opt.egraph.saturate import EGraph, Source
+from eqsat_opt.egraph.steps import before_steps
 from eqsat_opt.egraph.terms import ABSENT, Term
 from eqsat_opt.model.graphs import captured_values, constant_of, subgraphs
 from eqsat_opt.model.shapes import contents_of, shape_of
@@ -82,6 +83,8 @@ class _Encoder:
     def __init__(self, model: ir.Model, egraph: EGraph, frozen: Container[int]) -> None:
         self.result, self.egraph, self.frozen = Encoded(model), egraph, frozen
         self._biased: dict[ir.Node, Term] = {}
+        self._before_steps = before_steps(model.graph)
+        """Like the nodes of a quantized unit, these may change their layout and nothing else."""
 
     def term(self, value: ir.Value | None) -> Term:
         if value is None:
@@ -110,7 +113,7 @@ class _Encoder:
         welded = _welded_operands(node)
         if welded:
             self.result.welded[site] = [self.term(value) for value in welded]
-        source = Source(site, quantized=bool(welded) or _is_quantizer(node))
+        source = Source(site, quantized=bool(welded) or _is_quantizer(node) or node in self._before_steps)
         used = [spelling for spelling, value in zip(spellings, node.outputs, strict=True) if value.name]
         meanings: Sequence[Term] = ()
         # In a quantized unit, an op that has other spellings keeps its own.
@@ -146,7 +149,8 @@ class _Encoder:
             args = tuple(body[v] if v is not None and v in body else self.term(v) for v in node.inputs)
             body[value] = _typed(node.op_type, value, args, **(plain_attributes(node) or {}))
         meaning = Term("Idiom", (x,), x.dtype, x.shape, {"body": body[value], "elementwise": idiom.elementwise})
-        self.define(value, None if site in self.frozen else meaning, as_written[value], Source(site))
+        source = Source(site, quantized=not self._before_steps.isdisjoint(idiom.nodes))
+        self.define(value, None if site in self.frozen else meaning, as_written[value], source)
 
 
 def encode(model: ir.Model, egraph: EGraph, frozen: Container[int] = ()) -> Encoded:
