@@ -10,6 +10,7 @@ from eqsat_opt.egraph.dialect import Dialect, Spelling, node
 from eqsat_opt.egraph.ops import BROADCASTING, SOFTMAXES, row_at
 from eqsat_opt.egraph.terms import ABSENT, Term
 from eqsat_opt.egraph.views import is_static, static
+from eqsat_opt.model.algebra import may_be_empty
 
 Speller = Callable[[Term, Dialect], Iterator[Term]]
 _SPELLERS: dict[str, Speller] = {}
@@ -73,7 +74,7 @@ def _softmax(term: Term, dialect: Dialect) -> Iterator[Term]:
 
 @_spells("ReduceMean", "ReduceMax")
 def _reduction(term: Term, dialect: Dialect) -> Iterator[Term]:
-    if term["keepdims"] and term["axes"] == tuple(range(2, term.rank)):
+    if term["keepdims"] and term["axes"] == tuple(range(2, term.rank)) and not may_be_empty(term.x.shape[1:]):
         yield node("GlobalAveragePool" if term.kind == "ReduceMean" else "GlobalMaxPool", term.x, shape=term.shape)
     yield _plain(term, dialect)
 

@@ -7,6 +7,7 @@ from eqsat_opt.egraph.dialect import Dialect, Spelling, node
 from eqsat_opt.egraph.relayout import MAX_INDICES
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import View, argsort, permuted
+from eqsat_opt.model.algebra import may_be_empty
 from eqsat_opt.model.dims import Dim, Shape, divide, product
 
 CHANNELS_LAST, CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -120,7 +121,8 @@ def _reshapes(x: Term, shape: Shape, dialect: Dialect) -> Iterator[Term]:
     for axis in range(x.rank + 1):
         if shape == (product(x.shape[:axis]), product(x.shape[axis:])):
             yield node("Flatten", x, shape=shape, axis=axis)
-    if entries is None and (sizes := dialect.sizes(shape, x)):
+    # Without allowzero, a size that turns out to be 0 would copy another.
+    if entries is None and (dialect.opset >= 14 or not may_be_empty(shape)) and (sizes := dialect.sizes(shape, x)):
         yield node("Reshape", x, sizes, shape=shape, **({"allowzero": 1} if dialect.opset >= 14 else {}))
     if perm := View.reshape(x.shape, shape).as_transpose():
         yield node("Transpose", x, shape=shape, perm=perm)

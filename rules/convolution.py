@@ -22,6 +22,7 @@ from eqsat_opt.egraph.rule import Op, Viewed, rule
 from eqsat_opt.egraph.spell import progression
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import View, is_static, static
+from eqsat_opt.model.algebra import may_be_empty
 from eqsat_opt.model.dims import Dim, Shape, divide, product
 from eqsat_opt.rules._weights import groups, has_unit, is_dense, is_padded, is_pointwise, kernel
 
@@ -46,7 +47,9 @@ def patches_are_linear(op: Term, position: int, how: View) -> Term | None:
     return move_axis(linear(patches, weight, op.args[2]), -1, 1)
 
 
-def _as_conv(op: Term, batch: Dim, space: Sequence[Dim]) -> Term:
+def _as_conv(op: Term, batch: Dim, space: Sequence[Dim]) -> Term | None:
+    if may_be_empty(space):  # Runtimes refuse an empty image.
+        return None
     inputs, outputs = op.args[1].shape
     image = move_axis(reshape(op.x, (batch, *space, inputs)), -1, 1)
     weight = reshape(transpose(op.args[1], (1, 0)), (outputs, inputs, *(1,) * len(space)))

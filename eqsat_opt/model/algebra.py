@@ -17,6 +17,8 @@ from eqsat_opt.model.dims import Dim, Symbolic, divide, product
 
 Operator = Literal["sum", "floor", "min", "max", "broadcast"]
 _LONGEST_NAME = 120
+FOUND = "found "
+"""Starts the name of an atom that counts what an op finds in its data, such as boxes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +49,16 @@ def atoms_of(dim: Dim) -> tuple[str, ...]:
 
 def coefficient_of(dim: Dim) -> int:
     return dim if isinstance(dim, int) else dim.coefficient
+
+
+def may_be_empty(dims: Iterable[Dim]) -> bool:
+    """Whether a size depends on how much an op finds. Finding nothing is usual, and the check seldom sees it."""
+    pending, seen = [name for dim in dims for name in atoms_of(dim)], set[str]()
+    while pending:
+        if (name := pending.pop()) not in seen and (formula := formula_of(name)) and formula.low <= 0:
+            pending += [inner for dim in formula.operands for inner in atoms_of(dim)]
+        seen.add(name)
+    return any(name.startswith(FOUND) for name in seen)
 
 
 def bounds(dim: Dim) -> tuple[float, float]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx_ir as ir
 
-from eqsat_opt.model.algebra import atom, coefficient_of
+from eqsat_opt.model.algebra import FOUND, atom, coefficient_of
 from eqsat_opt.model.content_rules import CONTENT_RULES
 from eqsat_opt.model.dims import Dim, Shape
 from eqsat_opt.model.facts import (
@@ -32,13 +32,15 @@ from eqsat_opt.model.shape_rules import SHAPE_RULES
 # A malformed node is the runtime's to reject. Here it only leaves its outputs unknown.
 NO_ANSWER = (UnknownError, LookupError, ValueError, TypeError, ArithmeticError)
 CONTROL_FLOW = ("If", "Loop", "Scan")
+_FINDERS = ("NonZero", "NonMaxSuppression", "Compress", "Unique", "TopK")
 _MAX_ROUNDS = 8
 _MAX_NESTING = 32
 
 
 def own_atom(value: ir.Value, axis: int, scope: str = "") -> Dim:
     """A size that nothing else is known to have."""
-    return atom(f"{scope}{value.name!r}[{axis}]")
+    finds = (producer := value.producer()) is not None and producer.op_type in _FINDERS
+    return atom(f"{FOUND if finds else ''}{scope}{value.name!r}[{axis}]")
 
 
 def declared_dims(shape: ir.Shape) -> list[Dim | None]:

@@ -1,0 +1,50 @@
+"""Rewrites that would go wrong only at sizes that the check does not try."""
+
+import numpy as np
+import pytest
+
+import eqsat_opt
+from tests.rules.cases import model
+from tests.soundness.random_graphs import RandomCosts
+from tests.support import op_counts, run
+
+
+def variants(before):
+    for settings in ({"target": "portable"}, *({"cost_model": RandomCosts(seed)} for seed in range(6))):
+        yield eqsat_opt.optimize(before, check=False, **settings).to_proto()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "d = Div(f, 7.0); y = Ceil(d)",
+        "a = Sub(f, 5.0); d = Div(a, 3.0); e = Add(d, 1.0); y = Floor(e)",
+        "a = Mul(f, 3.0); d = Div(a, 41.0); y = Cast<to=7>(d)",
+    ],
+)
+def test_sizes_computed_in_floats_round_as_before(body):
+    before, feeds = model("int64[N] x", f"f = Cast<to=1>(x); {body}"), {"x": np.arange(1000)}
+    for after in variants(before):
+        np.testing.assert_array_equal(run(after, feeds), run(before, feeds))
+
+
+def test_scales_still_fold_into_a_product_before_a_step():
+    body = "a = MatMul(x, w); b = Mul(a, 255.0); y = Cast<to=2>(b)"
+    result = eqsat_opt.optimize(model("float[4,8] x, float[8,8] w", body), target="portable", check=False)
+    assert "Mul" not in op_counts(result.to_proto())
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = MatMul(r, w); y = Relu(a)",
+        "t = Transpose<perm=[0,2,1]>(r); y = ReduceMax<axes=[2]>(t)",
+        "a = Unsqueeze(r, [1]); b = Relu(a); c = Unsqueeze(b, [0]); d = Squeeze(c, [2]); y = Unsqueeze(d, [4])",
+    ],
+)
+def test_finding_nothing_still_works(body):
+    found = f"n = NonZero(keep); i = Squeeze(n, [0]); r = Gather<axis=1>(x, i); {body}"
+    before = model("float[N,5,8] x, bool[5] keep, float[8,8] w", found, opset=13)
+    feeds = {"x": np.ones((2, 5, 8), np.float32), "keep": np.zeros(5, bool)}
+    for after in variants(before):
+        np.testing.assert_array_equal(run(after, feeds), run(before, feeds))
