@@ -14,6 +14,7 @@ from eqsat_opt.model.files import clone, to_proto
 from eqsat_opt.model.graphs import Names, is_small, nested_graphs, prepend, unshadow
 from eqsat_opt.model.inference import declared_dims
 from eqsat_opt.model.interface import declared, forget_analysis
+from eqsat_opt.model.maps import hide_maps
 from eqsat_opt.model.shapes import infer_shapes, shape_of
 
 
@@ -63,6 +64,7 @@ def convert_opset(model: ir.Model, opset: int) -> None:
         _check_nodes(proto)
     except Exception as error:  # The converter's errors share no base class.
         raise EqsatError(f"can't convert from opset {current} to {opset}: {root_cause(error)}") from error
+    hide_maps(proto.graph)
     graph = ir.serde.deserialize_model(proto).graph
     for value in [value for value in graph.inputs if value.name in weights]:
         graph.inputs.remove(value)

@@ -13,6 +13,7 @@ from eqsat_opt.model import faults
 from eqsat_opt.model.atomic import replacing, write_atomically
 from eqsat_opt.model.graphs import all_graphs, is_small, stored_bytes, subgraphs, unshadow
 from eqsat_opt.model.interface import finish
+from eqsat_opt.model.maps import hide_maps, restore_maps
 
 __all__ = ["Source", "clone", "finish", "load", "save", "to_proto", "write_atomically"]
 
@@ -58,6 +59,7 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
     kept = [info for info in proto.graph.value_info if info.name not in model.graph.initializers]
     del proto.graph.value_info[:]
     proto.graph.value_info.extend(kept)
+    restore_maps(proto.graph)
     return proto
 
 
@@ -84,6 +86,7 @@ def _deserialize(source: str | os.PathLike[str] | onnx.ModelProto) -> ir.Model:
     else:
         proto, folder = _parse(Path(source).read_bytes()), Path(source).absolute().parent
     faults.check_proto(proto)
+    hide_maps(proto.graph)
     model = ir.serde.deserialize_model(proto)
     if "ai.onnx" in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")

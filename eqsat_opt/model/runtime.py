@@ -18,6 +18,7 @@ import onnxruntime as ort
 
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.model.graphs import all_graphs, captured_values, is_small, stored_bytes, subgraphs
+from eqsat_opt.model.maps import restore_maps
 
 Feeds = Mapping[str, Any]
 """Values by name: an array for a tensor, a list of arrays for a sequence."""
@@ -186,6 +187,7 @@ def skeleton(model: ir.Model, graph: ir.GraphView) -> onnx.ModelProto:
         functions=[ir.serde.serialize_function(function) for function in model.functions.values()],
     )
     ir.serde.serialize_graph_into(proto.graph, graph)  # type: ignore[arg-type]
+    restore_maps(proto.graph)
     return proto
 
 

@@ -43,6 +43,8 @@ def tolerance_for(value: Any) -> float:
     """The tolerance of a value's own type."""
     if isinstance(value, list):
         return max(map(tolerance_for, value), default=0)
+    if isinstance(value, dict):  # ZipMap's scores are float32.
+        return TOLERANCES[ir.DataType.FLOAT] if any(isinstance(item, float) for item in value.values()) else 0
     return TOLERANCES.get(ir.DataType.from_numpy(value.dtype), 0) if isinstance(value, np.ndarray) else 0
 
 
