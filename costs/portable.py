@@ -28,9 +28,12 @@ def _step_micros(signature: Signature, step: Step) -> float:
     nodes = 1.0
     if step.op_type in VIEWS:
         nodes = 0.25
-    elif step.op_type in PERMUTES:  # Dearer than a few Reshapes, however small the tensor.
-        nodes = 1.5
+    elif step.op_type in PERMUTES:  # Dearer than a few Reshapes, however small the tensor, and than a plain copy.
+        nodes, moved = 1.5, 2 * moved
     elif step.op_type in GATHERS and prod(signature.tensors[step.reads[-1]].shape) > 1:
         # Dearer than the Reshape, Transpose and Reshape that move the same data. With one index, it is a Slice.
-        nodes, moved = 4.0, 2 * moved
+        nodes, moved = 4.0, 3 * moved
+    elif step.op_type == "Add" and signature.op_types == ("MatMul", "Add"):
+        # A Conv's bias is free. If this one were not, Transposes would be added to turn MatMuls into Convs.
+        nodes, moved, flops = 0.25, 0, 0
     return nodes * _NODE_MICROS + moved / _BYTES_PER_MICRO + flops / _FLOPS_PER_MICRO

@@ -15,6 +15,10 @@ _PORTABLE_WEIGHT = 0.1
 """Where measured prices tie within noise, the portable formula decides."""
 _NOVELTY = 0.01
 """Microseconds for each new op, so that ties leave the graph alone."""
+_LAYOUT_DOUBT = 0.1
+"""The same op in another layout does the same work, so noise in its price must not keep a Transpose alive."""
+_TRANSPOSE_MICROS = 2.0
+"""About what a clock can resolve, so that Transposes too small to measure go too."""
 _BYTE_PRICES = tuple(1e-6 * 4**step for step in range(12))
 """Microseconds for each byte of constants, tried in turn until the file is small enough."""
 _LAYOUT_RULES = {"commute", "view-compose"}
@@ -69,7 +73,11 @@ class Planner:
         allows: Callable[[Recipe], bool] | None = None,
         transpose_charge: float = 0.0,
     ) -> None:
-        self.market, self._caution, self._transpose_charge = market, caution, transpose_charge
+        self.market, self._caution, self._transpose_charge = (
+            market,
+            caution,
+            transpose_charge + _TRANSPOSE_MICROS * market.ways.dialect.measured,
+        )
         self.offers = [offer for offer in market.offers if allows is None or all(map(allows, offer.recipes))]
 
     def plan(self, extractor: Extractor, growth: int | None = None) -> Plan:
@@ -115,5 +123,7 @@ class Planner:
         cost = offer.cost
         new = sum(len(recipe.spelling.steps) for recipe in offer.recipes if not recipe.spelling.is_original)
         doubt = self._caution * cost.spread if new else 0.0
+        if not any(map(is_rewritten, offer.recipes)):
+            doubt = min(doubt, _LAYOUT_DOUBT * cost.micros)
         charges = _NOVELTY * new + self._transpose_charge * cost.transposes
         return cost.micros + doubt + _PORTABLE_WEIGHT * self.market.pace * cost.portable + charges

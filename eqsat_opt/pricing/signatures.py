@@ -62,6 +62,8 @@ class Signer:
             return self.alias
         if len(ops) == 1 and ops[0].kind == "Conv" and not any(ops[0].args[2:]):
             ops = [_with_bias(ops[0])]
+        if len(ops) == 1 and ops[0].kind in ("Add", "Mul") and ops[0].x.is_constant:
+            ops = [ops[0].on(*ops[0].args[::-1])]
         operands: dict[Term, Operand] = {}
         # The recipe's operands come first, so that positions in a price are positions in the recipe.
         for term in (*eclasses, *(arg for step in ops for arg in step.args if arg and arg not in ops)):
