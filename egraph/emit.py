@@ -75,7 +75,7 @@ class Writer:
             **{name: getattr(model, name) for name in fields},
         )
         self.model.meta.update(model.meta)
-        self.dims = DimBuilder(self.graph, model.opset_imports.get("", 1))
+        self.dims = DimBuilder(self.graph, model.opset_imports.get("", 1), old)
         self._written: dict[Hashable, Any] = {}
         self.wishes: dict[ir.Value, str | None] = {}
         """The names that copied values had."""

@@ -20,10 +20,13 @@ _INT64_CHOICE = 12
 
 
 class DimBuilder:
-    """Appends to `graph`, whose inputs must have their analysed shapes. Equal requests share their nodes."""
+    """Appends to `graph`, whose inputs must have their analysed shapes. Equal requests share their nodes.
 
-    def __init__(self, graph: ir.Graph, opset: int) -> None:
-        self._graph, self._opset = graph, opset
+    New names avoid those of `origin`, from which values and nodes may still be copied into the graph.
+    """
+
+    def __init__(self, graph: ir.Graph, opset: int, origin: ir.Graph | None = None) -> None:
+        self._graph, self._opset, self._origin = graph, opset, graph if origin is None else origin
         self._sources: dict[str, tuple[ir.Value, int, int]] = {}
         for value in graph.inputs:
             for name, axis, coefficient in lone_atoms(value):
@@ -93,7 +96,9 @@ class DimBuilder:
             name = self._names.claim(f"dims/{op_type}")
             dtype = ir.DataType.BOOL if op_type == "Equal" else ir.DataType.INT64
             output = self._built[key] = ir.Value(name=name, type=ir.TensorType(dtype))
-            self._graph.append(ir.node(op_type, inputs, attributes, outputs=[output], name=name))
+            self._graph.append(
+                ir.node(op_type, inputs, attributes, outputs=[output], name=self._node_names.claim(name))
+            )
         return self._built[key]
 
     def _constant(self, *numbers: int) -> ir.Value:
@@ -105,7 +110,11 @@ class DimBuilder:
 
     @cached_property
     def _names(self) -> Names:
-        return Names.of_values(self._graph)
+        return Names.of_values(self._origin)
+
+    @cached_property
+    def _node_names(self) -> Names:
+        return Names.of_nodes(self._origin)
 
 
 def _div_suffices(formula: Formula) -> bool:
