@@ -1,17 +1,19 @@
 """Chosen spellings as a model. A value keeps its name exactly if it equals the input's value of that name."""
 
 from collections.abc import Hashable, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from eqsat_opt.egraph.build import literal
+from eqsat_opt.egraph.build import initializer, literal
 from eqsat_opt.egraph.dialect import Spelling, node, source_axis
 from eqsat_opt.egraph.encode import Encoded, operands_of
 from eqsat_opt.egraph.saturate import Source
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import static
 from eqsat_opt.model.dim_arithmetic import DimBuilder
+from eqsat_opt.model.facts import MAX_CONTENTS
 from eqsat_opt.model.graphs import Names, constant_of, nested_graphs, remove_dead
 from eqsat_opt.model.shapes import to_ir_shape
 
@@ -50,6 +52,12 @@ def _tensor(constant: Term, name: str) -> ir.TensorProtocol:
     return ir.LazyTensor(lambda: ir.tensor(constant.array().copy(), dtype), dtype, shape, name=name)
 
 
+def _sizes_key(constant: Term) -> Hashable | None:
+    if constant.dtype != ir.DataType.INT64 or prod(static(constant.shape)) > MAX_CONTENTS:
+        return None
+    return constant.shape, constant.array().tobytes()
+
+
 class Writer:
     """Writes spellings into an empty graph with the inputs and the metadata of `model`."""
 
@@ -79,6 +87,9 @@ class Writer:
         self._written: dict[Hashable, Any] = {}
         self.wishes: dict[ir.Value, str | None] = {}
         """The names that copied values had."""
+        constants = (initializer(v, t) for v in old.initializers.values() if (t := constant_of(v)) is not None)
+        self._sizes = {key: term for term in constants if (key := _sizes_key(term))}
+        """Short lists of integers by their contents, so that new ops share the model's."""
 
     def write(self, spelling: Spelling, operands: Sequence[ir.Value]) -> ir.Value:
         values: dict[Term, ir.Value | None] = dict(zip(spelling.operands, operands, strict=True))
@@ -88,6 +99,8 @@ class Writer:
         return result
 
     def constant(self, term: Term) -> ir.Value:
+        if not isinstance(term["value"].key, ir.Value) and (key := _sizes_key(term)):
+            term = self._sizes.setdefault(key, term)
         handle = term["value"]
         if handle not in self._written:
             if isinstance(handle.key, ir.Value):

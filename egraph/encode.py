@@ -126,6 +126,10 @@ class _Encoder:
             meanings = self._with_bias(node, meanings[0])
         for i, spelling in enumerate(used):
             self.define(node.outputs[spelling["output"]], meanings[i] if meanings else None, spelling, source)
+        if meanings and node in self._biased:
+            # Priced only apart, the two could cost more than the Linear that spells them anew and loses their names.
+            products = {v: self.spellings(p, {})[0] for v in node.inputs if v and (p := v.producer())}
+            self.define(node.outputs[0], None, self.spellings(node, products)[0], source)
 
     def _with_bias(self, node: ir.Node, meaning: Term) -> Sequence[Term]:
         """A MatMul that only a bias reads is one Linear with it, which halves the terms that rules derive from both."""

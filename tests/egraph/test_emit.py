@@ -1,3 +1,5 @@
+import numpy as np
+
 import eqsat_opt
 from tests.support import assert_equivalent, model
 
@@ -9,3 +11,19 @@ def test_sizes_get_names_that_an_earlier_run_has_not_used():
     before.graph.node[0].name = "dims/Shape"
     result = eqsat_opt.optimize(before, target="portable", forbid=["DepthToSpace"], check=False)
     assert_equivalent(before, result.to_proto())
+
+
+def test_an_untouched_product_and_its_bias_keep_their_names():
+    before = model("(float[2,5,8] x) => (float[2,5,8] y)", "a = MatMul(x, w) y = Add(b, a)", w=(8, 8), b=(8,))
+    for node in before.graph.node:
+        node.name = f"my {node.op_type}"
+    after = eqsat_opt.optimize(before, target="portable").to_proto()
+    assert [node.name for node in after.graph.node] == ["my MatMul", "my Add"]
+
+
+def test_equal_sizes_are_stored_once():
+    body = "a = Reshape(x, s) b = Reshape(z, t) c = Reshape(b, u) y = Add(a, c)"
+    sizes = {"s": np.array([2, 3]), "t": np.array([3, 2]), "u": np.array([2, -1])}
+    before = model("(float[6] x, float[6] z) => (float[2,3] y, float[2,3] a)", body, **sizes)
+    after = eqsat_opt.optimize(before, target="portable").to_proto()
+    assert [tensor.name for tensor in after.graph.initializer] == ["s"]
