@@ -253,7 +253,9 @@ class Market:
             if not plain:
                 return None
             costs.append(self._cost(signature, plain[0]))
-        return conversion.offer._replace(cost=Cost.total(costs))
+        cost = Cost.total(costs)
+        is_familiar = any(recipe.spelling.is_original for recipe in conversion.offer.recipes)
+        return conversion.offer._replace(cost=cost._replace(spread=0.0) if is_familiar else cost)
 
 
 def _is_crossable(step: Term) -> bool:

@@ -39,8 +39,12 @@ class Ways:
         for recipe in self._recipes():
             if all(self.family[operand] != self.family[recipe.eclass] for operand in recipe.operands):
                 self.computations.append(recipe)
-            elif recipe.spelling.is_original and self._is_needed_view(recipe):
-                self._original_views.setdefault(recipe.eclass, recipe)
+            elif (
+                recipe.spelling.is_original
+                and recipe.spelling.root.kind in VIEW_OPS
+                and recipe.operands[0] != recipe.eclass
+            ):
+                self._original_views.setdefault(recipe.eclass, self._without_computed_shape(recipe))
         graph = encoded.model.graph
         self.given = [self.eclass(encoded.terms[value]) for value in graph.inputs]
         self.roots = [self.eclass(encoded.terms[value]) for value in graph.outputs if constant_of(value) is None]
@@ -111,11 +115,10 @@ class Ways:
                     seen.add(key)
                     yield from (recipe(term, spelling, source) for spelling in spell(term, self.dialect))
 
-    def _is_needed_view(self, recipe: Recipe) -> bool:
+    def _without_computed_shape(self, view: Recipe) -> Recipe:
         """A Reshape that reads a computed shape gives way to any other spelling, which frees that arithmetic."""
-        source, *shape = recipe.operands
-        is_view = recipe.spelling.root.kind in VIEW_OPS and source != recipe.eclass
-        return is_view and not (shape and self.views(source, recipe.eclass))
+        source, *shape = view.operands
+        return next(iter(self.views(source, view.eclass)), view) if shape else view
 
     def _original_chain(self, source: int, target: int) -> Path | None:
         chain: Path = ()
