@@ -35,5 +35,5 @@ def _step_micros(signature: Signature, step: Step) -> float:
         nodes, moved = 4.0, 3 * moved
     elif step.op_type == "Add" and signature.op_types == ("MatMul", "Add"):
         # A Conv's bias is free. If this one were not, Transposes would be added to turn MatMuls into Convs.
-        nodes, moved, flops = 0.25, 0, 0
+        nodes, moved, flops = 0, 0, 0
     return nodes * _NODE_MICROS + moved / _BYTES_PER_MICRO + flops / _FLOPS_PER_MICRO

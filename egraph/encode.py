@@ -79,6 +79,19 @@ def _welded_operands(node: ir.Node) -> list[ir.Value]:
     )
 
 
+def _product_under(add: ir.Node) -> ir.Node | None:
+    """The MatMul to which the node adds a constant bias, if nothing else reads it."""
+    if add.op_type != "Add" or add.domain or _ends_quantized(add):
+        return None
+    for value, bias in (add.inputs, add.inputs[::-1]):
+        if value and bias and constant_of(bias) is not None and len(value.uses()) == 1 and not value.is_graph_output():
+            product = value.producer()
+            fits = shape_of(bias) == (shape_of(value) or (0,))[-1:] and not add.attributes
+            if product and product.op_identifier()[:2] == ("", "MatMul") and product.graph is add.graph and fits:
+                return None if _welded_operands(product) else product
+    return None
+
+
 class _Encoder:
     def __init__(self, model: ir.Model, egraph: EGraph, frozen: Container[int]) -> None:
         self.result, self.egraph, self.frozen = Encoded(model), egraph, frozen
@@ -113,33 +126,30 @@ class _Encoder:
         welded = _welded_operands(node)
         if welded:
             self.result.welded[site] = [self.term(value) for value in welded]
-        source = Source(site, quantized=bool(welded) or _is_quantizer(node) or node in self._before_steps)
+        source = Source(site, layout_only=bool(welded) or _is_quantizer(node) or node in self._before_steps)
         used = [spelling for spelling, value in zip(spellings, node.outputs, strict=True) if value.name]
         meanings: Sequence[Term] = ()
         # In a quantized unit, an op that has other spellings keeps its own.
-        keeps_spelling = source.quantized and node.op_type.startswith(("Gemm", "Global"))
+        keeps_spelling = source.layout_only and node.op_type.startswith(("Gemm", "Global"))
         if site not in self.frozen and used and node.inputs and not keeps_spelling:
             meanings = decode(node, used[0].args, used, self.result.opset)
             if node.op_type == "Shape" and not node.domain and (dims := contents_of(node.outputs[0])):
                 meanings = [Term("Dims", (), ir.DataType.INT64, (len(dims),), {"dims": dims})]
-        if meanings and not source.quantized and node.op_type in ("MatMul", "Add"):
+        if meanings and not source.layout_only and node.op_type in ("MatMul", "Add"):
             meanings = self._with_bias(node, meanings[0])
         for i, spelling in enumerate(used):
             self.define(node.outputs[spelling["output"]], meanings[i] if meanings else None, spelling, source)
-        if meanings and node in self._biased:
+        if product := _product_under(node):
             # Priced only apart, the two could cost more than the Linear that spells them anew and loses their names.
-            products = {v: self.spellings(p, {})[0] for v in node.inputs if v and (p := v.producer())}
-            self.define(node.outputs[0], None, self.spellings(node, products)[0], source)
+            inner = {product.outputs[0]: self.spellings(product, {})[0]}
+            self.define(node.outputs[0], None, self.spellings(node, inner)[0], source)
 
     def _with_bias(self, node: ir.Node, meaning: Term) -> Sequence[Term]:
         """A MatMul that only a bias reads is one Linear with it, which halves the terms that rules derive from both."""
-        result = node.outputs[0]
-        if meaning.kind == "Linear" and len(result.uses()) == 1 and not result.is_graph_output():
-            (reader,) = result.consumers()
-            biases = [self.term(value) for value in reader.inputs if value and constant_of(value) is not None]
-            is_bias = reader.op_type == "Add" and not reader.domain and reader.graph is node.graph and biases
-            if is_bias and biases[0].shape == meaning.shape[-1:] and not _ends_quantized(reader):
-                self._biased[reader] = meaning.on(*meaning.args[:2], biases[0])
+        for reader in node.outputs[0].consumers():
+            if meaning.kind == "Linear" and _product_under(reader) is node:
+                (bias,) = (self.term(value) for value in reader.inputs if value is not node.outputs[0])
+                self._biased[reader] = meaning.on(*meaning.args[:2], bias)
                 return ()
         return [self._biased.get(node, meaning)]
 
@@ -153,7 +163,7 @@ class _Encoder:
             args = tuple(body[v] if v is not None and v in body else self.term(v) for v in node.inputs)
             body[value] = _typed(node.op_type, value, args, **(plain_attributes(node) or {}))
         meaning = Term("Idiom", (x,), x.dtype, x.shape, {"body": body[value], "elementwise": idiom.elementwise})
-        source = Source(site, quantized=not self._before_steps.isdisjoint(idiom.nodes))
+        source = Source(site, layout_only=not self._before_steps.isdisjoint(idiom.nodes))
         self.define(value, None if site in self.frozen else meaning, as_written[value], source)
 
 

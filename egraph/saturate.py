@@ -41,8 +41,8 @@ class Source:
     prototype: int | None = None
     """The term that it repeats in another layout."""
     final: bool = False
-    quantized: bool = False
-    """It is part of a DequantizeLinear-op-QuantizeLinear unit, which may change its layout and nothing else."""
+    layout_only: bool = False
+    """It may change its layout and nothing else: it is part of a quantized unit, or its last bit matters."""
 
 
 class Rewrite(NamedTuple):
@@ -216,7 +216,7 @@ class EGraph:
         terms = [self._terms[n] for n in numbers]
         if not rule.exact and any(term.dtype not in self._float_types for term in terms):
             return
-        if not rule.keeps_units and any(source.quantized for source in sources):
+        if not rule.keeps_units and any(source.layout_only for source in sources):
             return
         if rule.respells and any(name in self._respellings for source in sources for name in source.rules):
             return

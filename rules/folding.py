@@ -5,6 +5,7 @@ import numpy as np
 from eqsat_opt.egraph.build import add, affine, along, conv, derived, literal, multiply, reshape, trimmed, vector_along
 from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.egraph.terms import ABSENT, Array, Term
+from eqsat_opt.model.algebra import may_be_empty
 from eqsat_opt.model.dims import product
 from eqsat_opt.rules._constants import is_all, is_within, peek
 from eqsat_opt.rules._weights import WEIGHTED, bias_after, channel_axis, is_padded, taps, with_taps
@@ -143,6 +144,8 @@ def affine_is_batch_norm(op: Term) -> Term | None:
 
 
 def _per_channel(x: Term, scale: Term, shift: Term) -> Term | None:
+    if may_be_empty(x.shape[2:]):  # Runtimes refuse an empty image.
+        return None
     gain = vector_along(scale or literal(1, x.dtype), 1, x)
     return gain and conv(x, along(gain, 0, 4), shift, group=x.shape[1])
 

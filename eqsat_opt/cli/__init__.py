@@ -1,6 +1,5 @@
 """The command line, a thin layer over the Python interface. Commands import what is heavy only when they run."""
 
-import atexit
 import gc
 import sys
 from collections.abc import Sequence
@@ -42,7 +41,6 @@ _others.add_typer(costs.app, name="costs")
 def main(arguments: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     gc.set_threshold(200_000)  # A run makes millions of small objects that all live to its end.
-    atexit.register(gc.freeze)
     try:
         (_others if words[0] in _COMMANDS else _default)(words, prog_name="eqsat-opt")
     except (EqsatError, OSError, MemoryError) as error:  # Any stage can run out of scratch space or memory.

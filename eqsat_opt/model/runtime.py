@@ -276,6 +276,8 @@ def _plain_options() -> ort.SessionOptions:
     # A session runs only a few times, so nothing that trades memory for later speed pays.
     options.enable_cpu_mem_arena = False
     options.enable_mem_pattern = False
+    # In the graph's own order. The default computes everything that reads only weights first, and holds it all.
+    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return options

@@ -19,13 +19,11 @@ from eqsat_opt.model.graphs import (
 from eqsat_opt.model.inference import Inference
 from eqsat_opt.model.interface import declared
 from eqsat_opt.model.onnx_inference import schema_of
+from eqsat_opt.model.runtime import is_random
 from eqsat_opt.model.shapes import annotate
 
 __all__ = ["constant_of", "simplify"]
 
-_RANDOM = {"Bernoulli", "Dropout", "Multinomial"} | {
-    f"Random{x}{y}" for x in ("Normal", "Uniform") for y in ("", "Like")
-}
 _QUANTIZERS = {"QuantizeLinear", "DequantizeLinear"}
 """Runtimes recognize each of these with its neighbour, so they are neither folded nor shared."""
 
@@ -88,7 +86,7 @@ class _Sweep:
                 self._replace(node, [equal])
 
     def _is_pure(self, node: ir.Node) -> bool:
-        if node.domain or node.op_type in _RANDOM or node.op_type in _QUANTIZERS:
+        if node.domain or is_random(node) or node.op_type in ("Dropout", *_QUANTIZERS):
             return False
         known = schema_of("", node.op_type, self._graph.opset_imports.get("", 1)) is not None
         return known and next(subgraphs(node), None) is None

@@ -15,6 +15,7 @@ from eqsat_opt.egraph.spell_views import spell_view
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import View
 from eqsat_opt.model.graphs import constant_of
+from eqsat_opt.model.runtime import is_random
 
 Path = tuple[Recipe, ...]
 """Recipes in a row, each reading the one before."""
@@ -62,8 +63,9 @@ class Ways:
         """The families that follow from constants alone. Runtimes compute them once, when they load the model."""
         fixed: set[int] = set()
         for recipe in self.computations:
-            kind = recipe.spelling.root.kind
-            foldable = recipe.spelling.root.args and not kind.startswith(("Random", "Dequantize", "Bernoulli"))
+            root = recipe.spelling.root
+            draws = recipe.spelling.is_original and is_random(root["node"])
+            foldable = root.args and root.kind != "DequantizeLinear" and not draws
             if foldable and all(self.family[operand] in fixed for operand in recipe.operands):
                 fixed.add(self.family[recipe.eclass])
         return fixed
