@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from eqsat_opt.egraph.emit import Recipe
 from eqsat_opt.extract.ilp import IlpExtractor
 from eqsat_opt.job import Job
-from eqsat_opt.pricing.offers import Market
+from eqsat_opt.pricing.offers import Cost, Market
 from eqsat_opt.pricing.plan import Blocked, Planner
 from eqsat_opt.search import Candidate, Search
 
@@ -37,17 +37,27 @@ class Chooser:
     def _cheapest(self, caution: float, bans: Callable[[Recipe], bool], transpose_charge: float = 0.0) -> Candidate:
         planner = Planner(self.market, caution, lambda recipe: not bans(recipe), transpose_charge)
         found = self.search.extract(planner, self.job.settings.make_extractor(), self.job.room)
-        if found.plan.choice.gap == 0:
+        if found.plan.choice.gap == 0 and not self.job.prices.measured:
             return found
-        try:  # An extractor that proves nothing may do worse than the input.
-            unchanged = Planner(
-                self.market, caution, lambda r: r.spelling.is_original or r.source.site < 0, transpose_charge
-            )
-            plan = unchanged.plan(IlpExtractor())
+        try:
+            unchanged = Planner(self.market, caution, _changes_only_views, transpose_charge).plan(IlpExtractor())
         except Blocked:
             return found
-        cheaper = plan.choice.cost < found.plan.choice.cost
-        return Candidate(self.search, replace(plan, choice=replace(plan.choice, gap=None))) if cheaper else found
+        # An extractor that proves nothing may do worse than the input. And a gain within noise may be a loss, by a
+        # fusion that prices don't know of, so it takes a simpler graph to justify it.
+        is_dearer = unchanged.choice.cost < found.plan.choice.cost
+        ties = found.plan.cost.micros > (1 - NOISE) * unchanged.cost.micros and self.job.prices.measured
+        if is_dearer or (ties and not _is_simpler(found.plan.cost, unchanged.cost)):
+            return Candidate(self.search, replace(unchanged, choice=found.plan.choice))
+        return found
+
+
+def _is_simpler(cost: Cost, other: Cost) -> bool:
+    return cost.transposes < other.transposes or cost.portable < (1 - NOISE) * other.portable
+
+
+def _changes_only_views(recipe: Recipe) -> bool:
+    return recipe.spelling.is_original or recipe.source.site < 0
 
 
 def _either(bans: Callable[[Recipe], bool], rule: str) -> Callable[[Recipe], bool]:

@@ -106,3 +106,15 @@ def test_weights_grow_only_as_far_as_allowed(max_growth, scalings):
     after = eqsat_opt.optimize(before, target="portable", max_growth=max_growth).to_proto()
     assert op_counts(after)["Mul"] == scalings
     assert after.ByteSize() <= (1 + max_growth) * before.ByteSize()
+
+
+@pytest.mark.parametrize(("share", "rank"), [(0.8, 3), (0.2, 2)])
+def test_an_op_changes_shape_only_for_a_clear_gain(share, rank):
+    class FlatIsCheaper(Costs):
+        def price(self, signature):
+            is_flat = signature.op_types == ("Relu",) and len(signature.operands[0].shape) == 2
+            return [Price(formula(signature) * (share if is_flat else 1))]
+
+    before = model("(float[64,64,64] x) => (float[4096,64] y)", "r = Relu(x)  y = Reshape(r, s)", s=np.array([-1, 64]))
+    first = optimized(before, FlatIsCheaper()).graph.node[0]
+    assert first.op_type == ("Relu" if rank == 3 else "Reshape")

@@ -27,6 +27,7 @@ from eqsat_opt.pricing.ways import Path, Ways
 _NOISE = 0.2
 _STREAMING_DOUBT = 0.08
 _FUSED_SHARE = 0.7
+_SURELY_FASTER = 0.6
 
 
 class State(Enum):
@@ -79,6 +80,7 @@ class Market:
         kernels = single_kernels(ways, self._signer)
         own = {kernel.signature for kernel in kernels if kernel.is_original}
         self._familiar = {kernel.recipes[0].spelling for kernel in kernels if kernel.signature in own}
+        self._as_written = {k.recipes[0].source.site: k for k in kernels if k.is_original and not k.multiplies}
         if fused := getattr(costs, "fused", None):
             kernels += fused_kernels(kernels, ways, self._signer, fused)
         self._steps: dict[Spelling, list[Signature]] = {}
@@ -153,6 +155,15 @@ class Market:
         plausible = (1 - _NOISE) * low <= price.micros <= high + _NOISE * low + (1 - _FUSED_SHARE) * light / 2
         return price._replace(micros=min(max(price.micros, low), high)) if plausible else price
 
+    def _levelled(self, kernel: Kernel, price: Price) -> Price:
+        """The same op in another shape is no cheaper than the model's own, unless it measures clearly otherwise."""
+        own = self._as_written.get(kernel.recipes[0].source.site)
+        if own is None or own.op_types != kernel.op_types or not self.ways.dialect.measured:
+            return price
+        alike = (each.micros for each in self._part(own) if each.native_output == price.native_output)
+        usual = min(alike, default=0.0)
+        return price._replace(micros=usual) if _SURELY_FASTER * usual <= price.micros < usual else price
+
     def _part(self, kernel: Kernel) -> list[Price]:
         return [self._steadied(kernel, price) for price in self._prices.get(kernel.signature or self._signer.alias, ())]
 
@@ -168,7 +179,9 @@ class Market:
         for index, price in enumerate(prices):
             goal = Goal(kernel.eclass, State.NATIVE if price.native_output else State.COMPUTED)
             needs = tuple(self._need(read, position, price, prices) for position, read in kernel.reads.items())
-            cost = Cost.total([self._cost(signature, self._steadied(kernel, price)), *arithmetic])
+            cost = Cost.total(
+                [self._cost(signature, self._levelled(kernel, self._steadied(kernel, price))), *arithmetic]
+            )
             if all(recipe.spelling in self._familiar for recipe in recipes):
                 cost = cost._replace(spread=0.0)  # The model does this work already, so an error cancels.
             if "parts" in root.attrs or ("node" in root.attrs and len(root["node"].outputs) > 1):
