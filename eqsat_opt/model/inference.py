@@ -32,7 +32,8 @@ from eqsat_opt.model.shape_rules import SHAPE_RULES
 # A malformed node is the runtime's to reject. Here it only leaves its outputs unknown.
 NO_ANSWER = (UnknownError, LookupError, ValueError, TypeError, ArithmeticError)
 CONTROL_FLOW = ("If", "Loop", "Scan")
-_FINDERS = ("NonZero", "NonMaxSuppression", "Compress", "Unique", "TopK")
+_FINDERS = ("NonZero", "NonMaxSuppression", "Compress", "Unique", "TopK", "AveragePool", "LpPool", "MaxPool")
+"""Ops whose result may well be empty when its size can't be inferred. For a pool, the window then doesn't fit."""
 _MAX_ROUNDS = 8
 _MAX_NESTING = 32
 
