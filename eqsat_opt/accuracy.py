@@ -122,8 +122,10 @@ def time_variants(job: Job, target: Target) -> Trial:
     with ExitStack() as stack, refusals():
         sources = [stack.enter_context(staged(model)) for model in models.values()]
         timings = time_models(sources, target, job.feeds[0], sessions=3, seconds=seconds)
+        # Taking turns, models push each other out of the cache. Deployed, one runs alone.
+        (alone,) = time_models(sources[:1], target, job.feeds[0], sessions=2, seconds=seconds / len(sources))
     # Speed-ups are paired, so they order the variants more surely than each one's own median does.
-    measured = [timings[0].microseconds.value / timing.speedup.value for timing in timings]
+    measured = [alone.microseconds.value / timing.speedup.value for timing in timings]
     return Trial(
         [
             Variant(name, cost.micros, micros, cost.estimated / cost.micros if cost.micros else 0.0)

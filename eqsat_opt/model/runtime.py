@@ -17,7 +17,9 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from eqsat_opt.errors import EqsatError
+from eqsat_opt.model.files import clone
 from eqsat_opt.model.graphs import all_graphs, captured_values, is_small, stored_bytes, subgraphs
+from eqsat_opt.model.interface import finish
 from eqsat_opt.model.maps import restore_maps
 
 Feeds = Mapping[str, Any]
@@ -121,7 +123,11 @@ def _open(
 
 @contextmanager
 def staged(model: ir.Model) -> Iterator[bytes | str]:
-    """The model as something that an `InferenceSession` can open, for as long as the context lasts."""
+    """The model as something that an `InferenceSession` can open, for as long as the context lasts.
+
+    It is the model as it would be saved: the types that analysis has written would change what the runtime does.
+    """
+    finish(model := clone(model))
     graph = model.graph
     inputs = [value for value in graph.inputs if model.ir_version >= 4 or not value.is_initializer()]
     proto = skeleton(model, ir.GraphView(inputs, graph.outputs, nodes=graph, name=graph.name or "main"))

@@ -10,6 +10,7 @@ import eqsat_opt
 from eqsat_opt.costs import probes
 from eqsat_opt.costs.clocks import DeviceClock
 from eqsat_opt.costs.compose import floats, ints, op, tensor, then, weight
+from eqsat_opt.costs.measured import MeasuredCosts
 from eqsat_opt.costs.profiler import Profiler
 from eqsat_opt.costs.sessions import Sessions
 from eqsat_opt.costs.targets import Target
@@ -158,6 +159,19 @@ def test_webgpu_runs_an_optimized_decoder_without_transposes(webgpu_target, tmp_
         )
         return op_counts(onnx.load(path))["Transpose"]
 
-    after = eqsat_opt.optimize(before, target="webgpu", exact=True, race=False).to_proto()
+    def runs_kernel(signature, price):
+        """Only a crossing that the provider absorbs has no kernel to time, and so no spread either."""
+        return not signature.crossing or bool(price.micros or price.spread)
+
+    class Untimed(MeasuredCosts):
+        """The provider's real layouts, with one price for every kernel in place of a software driver's noisy times."""
+
+        def prices(self, signatures):
+            return {
+                signature: [each._replace(micros=100.0 * runs_kernel(signature, each), spread=0) for each in prices]
+                for signature, prices in super().prices(signatures).items()
+            }
+
+    after = eqsat_opt.optimize(before, cost_model=Untimed(webgpu_target), exact=True).to_proto()
     assert transposes_built(before) > 0
     assert transposes_built(after) == 0
