@@ -14,9 +14,9 @@ from eqsat_opt.egraph.steps import before_steps
 from eqsat_opt.egraph.terms import ABSENT, Term
 from eqsat_opt.model.graphs import captured_values, constant_of, subgraphs
 from eqsat_opt.model.shapes import contents_of, shape_of
+from eqsat_opt.model.simplify import QUANTIZERS
 
 VIEW_OPS = ("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Transpose", "DepthToSpace", "SpaceToDepth")
-_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 
 
 class Original(NamedTuple):
@@ -54,7 +54,7 @@ def _typed(kind: str, value: ir.Value, args: tuple[Term, ...] = (), /, **attrs: 
 
 
 def _is_quantizer(node: ir.Node | None, *op_types: str) -> bool:
-    return node is not None and node.op_type in (op_types or _QUANTIZERS)
+    return node is not None and node.op_type in (op_types or QUANTIZERS)
 
 
 def _ends_quantized(node: ir.Node) -> bool:

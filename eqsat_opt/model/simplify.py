@@ -22,9 +22,9 @@ from eqsat_opt.model.onnx_inference import schema_of
 from eqsat_opt.model.runtime import is_random
 from eqsat_opt.model.shapes import annotate
 
-__all__ = ["constant_of", "simplify"]
+__all__ = ["QUANTIZERS", "constant_of", "simplify"]
 
-_QUANTIZERS = {"QuantizeLinear", "DequantizeLinear"}
+QUANTIZERS = {"QuantizeLinear", "DequantizeLinear"}
 """Runtimes recognize each of these with its neighbour, so they are neither folded nor shared."""
 
 
@@ -86,7 +86,7 @@ class _Sweep:
                 self._replace(node, [equal])
 
     def _is_pure(self, node: ir.Node) -> bool:
-        if node.domain or is_random(node) or node.op_type in ("Dropout", *_QUANTIZERS):
+        if node.domain or is_random(node) or node.op_type in ("Dropout", *QUANTIZERS):
             return False
         known = schema_of("", node.op_type, self._graph.opset_imports.get("", 1)) is not None
         return known and next(subgraphs(node), None) is None

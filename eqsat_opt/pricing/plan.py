@@ -73,11 +73,8 @@ class Planner:
         allows: Callable[[Recipe], bool] | None = None,
         transpose_charge: float = 0.0,
     ) -> None:
-        self.market, self._caution, self._transpose_charge = (
-            market,
-            caution,
-            transpose_charge + _TRANSPOSE_MICROS * market.ways.dialect.measured,
-        )
+        self.market, self._caution = market, caution
+        self._transpose_charge = transpose_charge + _TRANSPOSE_MICROS * market.ways.dialect.measured
         self.offers = [offer for offer in market.offers if allows is None or all(map(allows, offer.recipes))]
 
     def plan(self, extractor: Extractor, growth: int | None = None) -> Plan:
