@@ -21,7 +21,7 @@ import onnx_ir as ir
 
 from eqsat_opt.egraph.terms import ABSENT, Array, Constant, Term
 from eqsat_opt.egraph.views import View, static
-from eqsat_opt.model.dims import Dim, Shape
+from eqsat_opt.model.dims import Dim, Shape, product
 
 
 def initializer(value: ir.Value, tensor: ir.TensorProtocol) -> Term:
@@ -125,6 +125,19 @@ def concat(parts: Sequence[Term], axis: int) -> Term:
     if all(part.is_constant for part in parts):
         return derived(_concatenate, axis, *parts, shape=shape)
     return Term("Concat", tuple(parts), first.dtype, shape, {"axis": axis % first.rank})
+
+
+def interleave(parts: Sequence[Term], axis: int) -> Term:
+    """Takes an index of the axis from each part in turn. Unlike a view of a Concat, this needs no Transpose."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    outer, inner = product(first.shape[: axis + 1]), product(first.shape[axis + 1 :])
+    if axis != first.rank - 2:  # There, the parts can be joined as they are.
+        parts = [reshape(part, (outer, inner)) for part in parts]
+    shape = parts[0].resized(-1, inner * len(parts))
+    joined = Term("Concat", tuple(parts), first.dtype, shape, {"axis": len(shape) - 1})
+    return reshape(joined, first.resized(axis, first.shape[axis] * len(parts)))
 
 
 def broadcast(x: Term, shape: Sequence[Dim]) -> Term:

@@ -10,12 +10,12 @@ from eqsat_opt.rules._takes import taken
 from eqsat_opt.rules._weights import is_dense, is_depthwise, taps, with_taps
 
 _LANES = 16
-"""Floats in the widest vector register. Half of that is taken to be aligned well enough."""
+"""Floats in the widest vector register."""
 
 
 def _filled(count: int) -> tuple[int, ...] | None:
     """Channels, and then copies of the last. Unlike zeros, copies stay finite through any op that the rest survive."""
-    return (*range(count), *[count - 1] * (-count % _LANES)) if count > _LANES and count % (_LANES // 2) else None
+    return (*range(count), *[count - 1] * (-count % _LANES)) if count > _LANES and count % _LANES else None
 
 
 @rule(Op("Conv"), exact=True, measured=True)

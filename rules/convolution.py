@@ -8,6 +8,7 @@ from eqsat_opt.egraph.build import (
     add,
     concat,
     conv,
+    interleave,
     linear,
     literal,
     move_axis,
@@ -28,6 +29,7 @@ from eqsat_opt.rules._weights import groups, has_unit, is_dense, is_padded, is_p
 
 Offsets = Sequence[Sequence[int]]
 """For each spatial axis, where each tap of a kernel reads, relative to the stride's grid."""
+_MOST_PHASES = 4
 
 
 @rule(Viewed("Conv"), respells=True, budget=1)
@@ -241,18 +243,24 @@ def _phase_conv(op: Term, phases: Sequence[Sequence[int]], pads: Sequence[int], 
     return _windowed(like, op.x, weight, take(op.args[2], 0, [*range(outputs)] * rows * columns), window, (1, 1))
 
 
-def _interleaved(op: Term, parts: Sequence[Term | None]) -> Term | None:
-    if not all(parts):
-        return None
-    deep = concat([part for part in parts if part], 1)
+def _interleaved(op: Term, parts: Sequence[Term | None]) -> list[Term]:
+    """The ways to spread the parts, whose channels are the phases in order, over the image."""
+    blocks = [part for part in parts if part]
+    if len(blocks) < len(parts):
+        return []
+    deep, (rows, columns) = concat(blocks, 1), op["strides"]
     spread = View.depth_to_space(deep.shape, op["strides"])
-    if spread and len(set(op["strides"])) == 1:  # As a view it would draw in Transposes, which users come to be rid of.
-        return (
-            Term("DepthToSpace", (deep,), op.dtype, spread.target, {"blocksize": op["strides"][0]})
-            if op["strides"][0] > 1
-            else deep
-        )
-    return spread and view(deep, spread)
+    if spread is None or spread.is_identity:
+        return [deep] if spread else []
+    # As a view it would draw in Transposes, which users come to be rid of.
+    as_op = Term("DepthToSpace", (deep,), op.dtype, spread.target, {"blocksize": rows})
+    results = [as_op if rows == columns else view(deep, spread)]
+    if rows * columns <= _MOST_PHASES:
+        (width,) = static(op.shape[1:2])
+        starts = [(block, start) for block in blocks for start in range(0, static(block.shape[1:2])[0], width)]
+        phases = [take(block, 1, range(start, start + width)) for block, start in starts]
+        results.append(interleave([interleave(phases[column::columns], 2) for column in range(columns)], 3))
+    return results
 
 
 @rule(Op("ConvTranspose"), measured=True, final=True)
@@ -264,20 +272,20 @@ def transposed_conv_by_phases(op: Term) -> tuple[Term, ...] | None:
     every = [range(stride) for stride in strides]
     results = []
     if op.shape[2:] == tuple(size * stride for size, stride in zip(space, strides, strict=True)):
-        results.append(_interleaved(op, [_phase_conv(op, every, pads, space)]))
+        results += _interleaved(op, [_phase_conv(op, every, pads, space)])
         # Phases that read different inputs can have a Conv each, which wastes no taps.
         runs = [list(run) for _, run in groupby(every[1], lambda phase: _reach(op, 1, [phase], pads[1]))]
-        if 1 < len(runs) * strides[0] <= 4 and any(pads):
-            results.append(
-                _interleaved(op, [_phase_conv(op, ([row], run), pads, space) for row in every[0] for run in runs])
-            )
+        if product(strides) in range(_MOST_PHASES + 1):
+            runs = [[phase] for phase in every[1]]
+        if 1 < len(runs) * strides[0] <= _MOST_PHASES:
+            results += _interleaved(op, [_phase_conv(op, ([i], run), pads, space) for i in every[0] for run in runs])
     if is_static(op.shape[2:]) and (any(pads) or not results):  # So can a larger output, cropped.
         blocks = tuple(
             -(-(pad + size) // stride) for pad, size, stride in zip(pads, static(op.shape[2:]), strides, strict=True)
         )
-        full = _interleaved(op, [_phase_conv(op, every, (0, 0), blocks)])
-        results.append(full and _cropped(full, pads, op.shape))
-    return tuple(result for result in results if result) or None
+        larger = _interleaved(op, [_phase_conv(op, every, (0, 0), blocks)])
+        results += [_cropped(full, pads, op.shape) for full in larger]
+    return tuple(results) or None
 
 
 def _cropped(x: Term, starts: Sequence[int], shape: Shape) -> Term:

@@ -4,10 +4,13 @@ from collections.abc import Callable
 from functools import wraps
 from math import pi, sqrt
 
-from eqsat_opt.egraph.build import along, literal, trimmed
+import numpy as np
+
+from eqsat_opt.egraph.build import affine, along, literal, trimmed
 from eqsat_opt.egraph.dialect import Spelling, node
 from eqsat_opt.egraph.rule import Op, RightSide, rule
 from eqsat_opt.egraph.terms import ABSENT, Term
+from eqsat_opt.rules._constants import peek
 from eqsat_opt.rules._polynomials import ONE, Polynomial, Unrecognized, X, clip, mean, meaning, reduced_axes, relu
 
 
@@ -76,6 +79,13 @@ def spelled_prelu(idiom: Term, value: Polynomial) -> Term | None:
     if slope.ndim == 0:
         return node("LeakyRelu", idiom.x, alpha=float(slope))
     return node("PRelu", idiom.x, trimmed(literal(slope, idiom.dtype)))
+
+
+@rule(Op("PRelu"), measured=True, final=True, in_every_layout=True)
+def prelu_is_max(op: Term) -> Term | None:
+    """PRelu(x, slope) = Max(x, x * slope), for slope <= 1"""
+    slopes = peek(op.args[1])
+    return node("Max", op.x, affine(op.x, op.args[1])) if slopes is not None and np.all(slopes <= 1) else None
 
 
 @rule(Op("Idiom"), budget=1)

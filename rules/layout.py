@@ -177,6 +177,13 @@ def absorb_channel_order(op: Term, position: int, how: View) -> Term | None:
     return shuffled and view(reshape(shuffled, how.target), how.inverse())
 
 
+@rule(Op(["LayerNormalization", "Norm"]), exact=True, measured=True, final=True)
+def norm_in_higher_rank(op: Term) -> Term | None:
+    """Norm(x) = Squeeze(Norm(Unsqueeze(x))), which parts it from an Add that a runtime would fuse it with at a loss"""
+    moved = relayout(op, 0, View.reshape(op.shape, (1, *op.shape))) if op.rank == 3 else None
+    return moved and view(moved[0], moved[1].inverse())
+
+
 @rule(Op(["Resize", "Upsample"]), exact=True, measured=True, final=True)
 def resize_channels_last(op: Term) -> Term | None:
     """Resize(x) = Transpose(Resize(Transpose(x))), with channels last, where some runtimes keep their images"""

@@ -70,13 +70,22 @@ def lone_atoms(value: ir.Value) -> list[tuple[str, int, int]]:
     return [(d.atoms[0], axis, d.coefficient) for axis, d in dims if isinstance(d, Symbolic) and len(d.atoms) == 1]
 
 
+class _Sizes(dict[str, int]):
+    """Rules make sizes of their own from the model's, such as the number of tiles in an image."""
+
+    def __missing__(self, name: str) -> int:
+        if (formula := formula_of(name)) is None:
+            raise KeyError(name)
+        return apply(formula.operator, [evaluate(dim, self) for dim in formula.operands])
+
+
 def typical_sizes(
     model: ir.Model,
     input_shapes: Mapping[str, tuple[int, ...]],
     run: Callable[[list[str]], Sequence[npt.NDArray[Any]]],
 ) -> Sizes:
     """A value for every atom of an analysed model. `run` computes named values, if sizes depend on data."""
-    sizes: dict[str, int] = {}
+    sizes = _Sizes()
 
     def observe(value: ir.Value, shape: tuple[int, ...]) -> None:
         for name, axis, coefficient in lone_atoms(value):
@@ -86,7 +95,7 @@ def typical_sizes(
     def determined(name: str) -> bool:
         formula = formula_of(name)
         if name not in sizes and formula and all(determined(a) for dim in formula.operands for a in atoms_of(dim)):
-            sizes[name] = apply(formula.operator, [evaluate(dim, sizes) for dim in formula.operands])
+            sizes[name] = sizes.__missing__(name)
         return name in sizes
 
     def guess(name: str) -> None:

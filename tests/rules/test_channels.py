@@ -3,7 +3,7 @@ from tests.rules.cases import each, rule_cases
 CASES = [
     *rule_cases(
         "widen-outputs",
-        "float[1,4,4,4] x, float[18,4,1,1] w, float[24,4,1,1] w2",
+        "float[1,4,4,4] x, float[18,4,1,1] w, float[32,4,1,1] w2",
         fires="y = Conv(x, w)",
         stays="y = Conv(x, w2)",
     ),

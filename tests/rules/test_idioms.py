@@ -22,6 +22,12 @@ CASES = [
         stays="p = Relu(x); n = Neg(x); r = Relu(n); s = Mul(p, w); y = Sub(s, r)",
     ),
     *rule_cases(
+        "prelu-is-max",
+        "float[1,4,4,4] x, float[4] w",
+        fires="y = PRelu(x, w)",
+        stays="y = PRelu(x, [0.5,1.5,0.5,0.5])",
+    ),
+    *rule_cases(
         "spelled-hard-swish",
         "float[1,4,4,4] x",
         fires="a = Add(x, 3.0); c = Clip(a, 0.0, 6.0); m = Mul(x, c); y = Div(m, 6.0)",

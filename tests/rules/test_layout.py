@@ -13,6 +13,12 @@ CASES = [
         fires='y = Resize<mode="linear">(x, "", [1.0,1.0,2.0,3.0])',
         stays='y = Resize(x, "", [1.0,2.0,2.0,1.0])',
     ),
+    *rule_cases(
+        "norm-in-higher-rank",
+        "float[N,4,4] x, float[4,4] z, float[4] w",
+        fires="y = LayerNormalization(x, w, w)",
+        stays="y = LayerNormalization(z, w, w)",
+    ),
     *rule_cases("reduction-drops-axes", "float[1,4,4,4] x", fires="y = ReduceMean<axes=[1,3]>(x)"),
     *rule_cases(
         "gather-of-any-rank", "float[1,4,4,4] x", fires="y = Gather<axis=2>(x, 1)", stays="y = Gather<axis=2>(x, [3,0])"

@@ -374,12 +374,13 @@ def gate(g, x):
 def wide_conv(g, x):
     """Enough channels for fast convolution, or for regrouping."""
     require(x.rank == 4)
-    kernel = g.choice([[3, 3], [3, 3], [5, 5], [1, 7], [3, 2]])
+    kernel = g.choice([[3, 3], [3, 3], [5, 5], [1, 7], [3, 2], [2, 3], [4, 1], [7, 2]])
     geometry = {"pads": [g.randint(0, k // 2 + 1) for k in kernel * 2], "dilations": [g.choice([1, 1, 2])] * 2}
-    channels, group = g.choice([(96, 1), (96, 1), (16, 8), (24, 4)])
+    channels, group = g.choice([(96, 1), (128, 1), (16, 8), (24, 4)])
     x = g.op("Tanh", g.op("Conv", x, g.weight(channels, _size(x, 1), 1, 1)))
     weight, bias = g.weight(channels, channels // group, *kernel), g.choice([None, g.weight(channels)])
-    return g.op("Conv", x, weight, bias, group=group, **geometry)
+    y = g.op("Conv", x, weight, bias, group=group, strides=g.choice([None, None, [1, 2]]), **geometry)
+    return g.op(g.choice(["Relu", "LeakyRelu"]), y) if g.chance() else y
 
 
 # Idioms. Now and then a constant is off, so that the idiom is another function.
