@@ -48,7 +48,8 @@ class HostClock:
         kernels: Sequence[onnx.NodeProto],
     ) -> Timing:
         skipped = {node.name for node in built.graph.node} - {node.name for node in kernels}
-        activations = sum(nbytes(each) for each in signature.tensors if not each.constant)
+        steps = (signature.alone(step).tensors for step in signature.steps)
+        activations = max(sum(nbytes(each) for each in tensors if not each.constant) for tensors in steps)
         # A repeated probe finds its weights in the cache, where a model has to fetch them from memory. Emptying the
         # cache takes a while, so for few weights the fetch is computed.
         weights = weight_bytes(signature)

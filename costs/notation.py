@@ -62,9 +62,15 @@ def _schema(op_type: str, opset: int) -> tuple[int, frozenset[str]]:
         schema = onnx.defs.get_schema(op_type, opset)
     except onnx.defs.SchemaError:
         return opset, frozenset()
-    defaults = {name: onnx.helper.get_attribute_value(a.default_value) for name, a in schema.attributes.items()}
-    texts = (f"{name}={_value_text(value)}" for name, value in defaults.items() if value is not None)
+    texts = (f"{name}={_value_text(value)}" for name, value in default_attributes(op_type, opset).items())
     return schema.since_version, frozenset(texts)
+
+
+@functools.cache
+def default_attributes(op_type: str, opset: int) -> dict[str, Any]:
+    attributes = onnx.defs.get_schema(op_type, opset).attributes.items()
+    values = {name: onnx.helper.get_attribute_value(each.default_value) for name, each in attributes}
+    return {name: v.decode() if isinstance(v, bytes) else v for name, v in values.items() if v is not None}
 
 
 def _operand_text(operand: Operand) -> str:

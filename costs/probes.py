@@ -105,6 +105,13 @@ def _data(signature: Signature, index: int, signed: bool) -> NDArray[Any]:
     if operand.values is not None:
         return np.array(operand.values, dtype).reshape(operand.shape)
     for step in signature.steps:
+        # Runtimes fuse a quantized unit only if its channels share a zero point and its bias has the product's scale.
+        role = _role(step, index, signature.opset)
+        if role.endswith("zero_point"):
+            return np.zeros(operand.shape, dtype)
+        if role == "x_scale" and step.op_type == "DequantizeLinear":
+            is_bias = signature.tensors[step.reads[0]].dtype == onnx.TensorProto.INT32
+            return np.full(operand.shape, _activation_scale(signature) if is_bias else 1, dtype)
         if step.op_type in _INDEXED and step.inputs[1] == index:
             shape, axis = signature.tensors[step.inputs[0] or 0].shape, dict(step.attributes).get("axis", 0)
             assert isinstance(axis, int)
@@ -113,11 +120,27 @@ def _data(signature: Signature, index: int, signed: bool) -> NDArray[Any]:
     return _noise(operand, signed)
 
 
+def _role(step: Step, index: int, opset: int) -> str:
+    """The schema's name for a tensor among a step's inputs."""
+    inputs = zip(step.inputs, onnx.defs.get_schema(step.op_type, opset).inputs, strict=False)
+    return next((formal.name for given, formal in inputs if given == index), "")
+
+
+def _activation_scale(signature: Signature) -> float:
+    tensors = signature.tensors
+    scales = (
+        tensors[step.inputs[1] or 0].values
+        for step in signature.steps
+        if step.op_type == "DequantizeLinear" and not tensors[step.reads[0]].constant
+    )
+    return (next(scales, None) or (1,))[0]
+
+
 def _noise(operand: Operand, signed: bool) -> NDArray[Any]:
     """Values far from zero, so that nothing divides by it or turns denormal."""
     count = prod(operand.shape)
     pool = _pool(operand.dtype, signed)
-    return (pool[:count].copy() if count <= pool.size else np.resize(pool, count)).reshape(operand.shape)
+    return np.tile(pool[:count], count // pool.size + 1)[:count].reshape(operand.shape)
 
 
 @functools.cache

@@ -1,7 +1,8 @@
 """Asks the runtime how it runs a signature, and for how long."""
 
 import copy
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from math import hypot
 from pathlib import Path
@@ -10,7 +11,7 @@ import onnx
 
 from eqsat_opt.costs import probes
 from eqsat_opt.costs.clocks import DeviceClock, HostClock
-from eqsat_opt.costs.compose import FLOAT, op, tensor, then, weight
+from eqsat_opt.costs.compose import FLOAT, op, scalar, tensor, then, weight
 from eqsat_opt.costs.layout import Layout, Reading
 from eqsat_opt.costs.probes import Probe
 from eqsat_opt.costs.sessions import Sessions
@@ -21,6 +22,8 @@ from eqsat_opt.costs.work import VIEWS
 
 _LEAST_SPREAD = 0.02
 """How far a figure moves from one profile to the next, however steady its repeats."""
+_WIDEST_VECTOR = 16
+FLOAT16, INT8, UINT8 = onnx.TensorProto.FLOAT16, onnx.TensorProto.INT8, onnx.TensorProto.UINT8
 
 
 class Profiler:
@@ -37,8 +40,11 @@ class Profiler:
         with suppress(Exception):  # A provider that compiles the graph can't show it, and not all have float16.
             self._layout = self._learn(FLOAT)
             self._shows_graph = True
-            if self._layout == self._learn(onnx.TensorProto.FLOAT16):
-                self._native_types.append(onnx.TensorProto.FLOAT16)
+            if self._layout == self._learn(FLOAT16):
+                self._native_types.append(FLOAT16)
+        quantized = self._wrappers_of(_quantized_convs)
+        self._wrappers: dict[int, set[str]] = {INT8: quantized, UINT8: quantized}
+        self._wrappers[FLOAT16] = self._wrappers_of(_half_products)
         self._clock: DeviceClock | HostClock = DeviceClock(self._sessions)
         # Not every provider can run the graph that it saved.
         if target.provider == "CPUExecutionProvider" or not self.works():
@@ -51,7 +57,10 @@ class Profiler:
         if not self._may_follow(signature, alone.native_inputs):
             return (alone,)
         with suppress(Exception):  # The runtime may refuse an anchor, which is no fault of the signature.
-            if set(self._reading(signature, anchored=True).native_inputs) - set(alone.native_inputs):
+            following = self._reading(signature, anchored=True)
+            if set(following.native_inputs) - set(alone.native_inputs):
+                if _is_same_work(signature, following):
+                    return alone, Price(alone.micros, alone.spread, *following[1:], follows=True)
                 return alone, self._measure(signature, self._anchored(signature))._replace(follows=True)
         return (alone,)
 
@@ -78,6 +87,18 @@ class Profiler:
 
     def _learn(self, dtype: int) -> Layout | None:
         return Layout.learn([self._sessions.built(probes.build(_two_convs(width, dtype))) for width in (64, 128)])
+
+    def _wrappers_of(self, chain: Callable[[int], Signature]) -> set[str]:
+        """The ops that the runtime puts around a run of kernels, but not between them, such as Casts for float16."""
+        try:
+            one, two = (Counter(n.op_type for n in self._sessions.built(probes.build(chain(i))).node) for i in (1, 2))
+        except Exception:  # The provider lacks the type, or can't show its graph.
+            return set()
+        return {op_type for op_type, count in one.items() if two[op_type] == count > 1}
+
+    def _wrappers_around(self, signature: Signature) -> set[str]:
+        found = {op_type for each in signature.operands for op_type in self._wrappers.get(each.dtype, ())}
+        return found.difference(signature.op_types)
 
     def _can_anchor(self, operand: Operand) -> bool:
         return len(operand.shape) == 4 and 0 not in operand.shape and operand.dtype in self._native_types
@@ -113,7 +134,8 @@ class Profiler:
     def _count(self, signature: Signature, anchored: bool, exposed: tuple[int, ...] = ()) -> int:
         kernels = self._reading(signature, anchored, exposed).kernels
         converts = self._layout.converts if self._layout and "Transpose" not in signature.op_types else None
-        return sum(node.op_type not in VIEWS and not (converts and converts(node)) for node in kernels)
+        free = VIEWS | self._wrappers_around(signature)
+        return sum(node.op_type not in free and not (converts and converts(node)) for node in kernels)
 
     def _reading(self, signature: Signature, anchored: bool, exposed: tuple[int, ...] = ()) -> Reading:
         question = structure(signature), anchored, exposed
@@ -131,13 +153,33 @@ class Profiler:
 
     def _measure(self, signature: Signature, probe: Probe) -> Price:
         has_images = any(len(each.shape) == 4 for each in signature.tensors)
-        save = isinstance(self._clock, DeviceClock) or bool(self._layout and has_images)
+        wrappers = self._wrappers_around(signature)
+        save = isinstance(self._clock, DeviceClock) or bool(self._layout and has_images) or bool(wrappers)
         session = self._sessions.open(probe, save=save, profile=True)
         built = self._sessions.saved() if save else onnx.ModelProto()
         reading = self._read(signature, probe, built.graph)
-        micros, spread = self._clock.time(signature, probe, session, built, reading.kernels)
+        kernels = [node for node in reading.kernels if node.op_type not in wrappers]
+        micros, spread = self._clock.time(signature, probe, session, built, kernels)
         spread = hypot(spread, _LEAST_SPREAD * micros)
         return Price(round(micros, 2), round(spread, 2), reading.native_inputs, reading.native_output)
+
+
+def _is_same_work(signature: Signature, reading: Reading) -> bool:
+    """Whether the ops run as they are, on channels that no layout needs to pad."""
+    as_they_are = [(node.domain, node.op_type) for node in reading.kernels] == [("", op) for op in signature.op_types]
+    return as_they_are and all(signature.operands[index].shape[1] % _WIDEST_VECTOR == 0 for index in signature.images)
+
+
+def _quantized_convs(count: int) -> Signature:
+    scale, zero = scalar(0.05), Operand(UINT8, (), True, (128,))
+    filters = weight(32, 32, 1, 1, dtype=UINT8), scale, zero, scale, zero
+    first = op("QLinearConv", tensor(1, 32, 8, 8, dtype=UINT8), scale, zero, *filters)
+    return first if count == 1 else then(first, "QLinearConv", -1, scale, zero, *filters)
+
+
+def _half_products(count: int) -> Signature:
+    first = op("MatMul", tensor(8, 32, dtype=FLOAT16), weight(32, 32, dtype=FLOAT16))
+    return first if count == 1 else then(first, "MatMul", -1, first.operands[1])
 
 
 def _two_convs(channels: int, dtype: int = FLOAT) -> Signature:

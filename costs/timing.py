@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 _MOST_RUNS = 15
-_BUDGET_MICROS = 20_000
+_BUDGET_SECONDS = 0.006
 _HEAVY_MICROS = 30_000
-_STEADY = 0.015
+_STEADY = 0.025
 # A thread's own clock ticks too coarsely on Windows to show whether it was interrupted.
 _thread_time = time.perf_counter if sys.platform == "win32" else time.thread_time
 
@@ -36,6 +36,7 @@ def repeat(run: Callable[[], object], prepare: Callable[[], None] = lambda: None
     """Warms up, then runs until the times are steady or the budget is spent."""
     run()
     runs: list[Run] = []
+    deadline = time.perf_counter() + _BUDGET_SECONDS
     while True:
         prepare()
         thread, start = _thread_time(), time.perf_counter()
@@ -43,9 +44,9 @@ def repeat(run: Callable[[], object], prepare: Callable[[], None] = lambda: None
         elapsed = time.perf_counter() - start
         runs.append(Run(elapsed * 1e6, min(1.0, (_thread_time() - thread) / elapsed)))
         micros, spread = summarize([each.micros for each in runs])
-        if len(runs) < (2 if micros > _HEAVY_MICROS else 3 if micros > 300 else 7):
+        if len(runs) < (2 if micros > _HEAVY_MICROS else 3 if micros > 100 else 5):
             continue
-        if spread <= _STEADY * micros + 1 or len(runs) == _MOST_RUNS or len(runs) * micros > _BUDGET_MICROS:
+        if spread <= _STEADY * micros + 1 or len(runs) == _MOST_RUNS or time.perf_counter() > deadline:
             return runs
 
 

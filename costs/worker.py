@@ -18,6 +18,8 @@ from eqsat_opt.errors import EqsatError
 
 Question = Literal["prices", "fuses"]
 _HANG_SECONDS = 120
+_KEEP_MEMORY = dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(2**28))
+"""Otherwise glibc hands each probe's memory back to the system, and the next one faults it in again."""
 
 
 class Lost(Exception):
@@ -47,7 +49,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=_KEEP_MEMORY | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(sys.path)},
             start_new_session=True,  # Ctrl-C must not look like a crash.
         )
         self._stop = weakref.finalize(self, _end, self._process, folder)

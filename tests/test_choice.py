@@ -118,3 +118,21 @@ def test_an_op_changes_shape_only_for_a_clear_gain(share, rank):
     before = model("(float[64,64,64] x) => (float[4096,64] y)", "r = Relu(x)  y = Reshape(r, s)", s=np.array([-1, 64]))
     first = optimized(before, FlatIsCheaper()).graph.node[0]
     assert first.op_type == ("Relu" if rank == 3 else "Reshape")
+
+
+@pytest.mark.parametrize(("fused_micros", "views"), [(15.0, 0), (100.0, 2)])
+def test_a_fusion_that_is_slower_than_its_parts_is_avoided(fused_micros, views):
+    class SlowFusion(Costs):
+        def fused(self, chains):
+            return [each for each in chains if len(each.steps) == 2 and len(each.operands[0].shape) == 3]
+
+        def price(self, signature):
+            prices = {("Add", "LayerNormalization"): fused_micros, ("Add",): 10.0, ("LayerNormalization",): 10.0}
+            return [Price(prices.get(signature.op_types, 1.0))]
+
+    before = model(
+        "(float[2,8,16] a, float[2,8,16] b) => (float[2,8,16] y)",
+        "s = Add(a, b)  y = LayerNormalization(s, w)",
+        w=(16,),
+    )
+    assert op_counts(optimized(before, SlowFusion()))["Reshape"] == views

@@ -45,6 +45,10 @@ class Kernel(NamedTuple):
         return not PRODUCTS.isdisjoint(self.op_types)
 
     @property
+    def is_static(self) -> bool:
+        return self.signature is not None and not any(operand.symbolic for operand in self.signature.operands)
+
+    @property
     def is_original(self) -> bool:
         return all(recipe.spelling.is_original for recipe in self.recipes)
 

@@ -87,6 +87,7 @@ class Market:
         self._formulas: dict[Signature, float] = {}
         live = [k.signature for k in kernels if k.signature and not self._is_fixed(k.eclass)]
         self._prices: dict[Signature, Sequence[Price]] = dict(costs.prices(dict.fromkeys([self._signer.alias, *live])))
+        self._fusion_losses = self._losses(kernels)
         self.offers = [Offer(Goal(eclass, State.COMPUTED), ()) for eclass in ways.given]
         self.offers += [offer for kernel in kernels for offer in self._kernel_offers(kernel)]
         self.roots = [self._ready(eclass) for eclass in ways.roots]
@@ -164,6 +165,26 @@ class Market:
         usual = min(alike, default=0.0)
         return price._replace(micros=usual) if _SURELY_FASTER * usual <= price.micros < usual else price
 
+    def _losses(self, kernels: Sequence[Kernel]) -> dict[int, float]:
+        """What fusions that are slower than their parts add, by the id of the kernel that they end with.
+
+        The runtime can't be told to leave them apart, so the last part pays, wherever it is the only reader. With
+        symbolic sizes, it seldom knows as much about shapes in a model as in a probe, and then doesn't fuse.
+        """
+        family, readers = self.ways.family, defaultdict(set)
+        for kernel in (kernel for kernel in kernels if kernel.is_original and not kernel.parts):
+            for read in kernel.reads.values():
+                readers[family[read.eclass]].add(read.site)
+        losses = {}
+        for chain in (kernel for kernel in kernels if kernel.parts and kernel.is_static and not kernel.multiplies):
+            head, tail = chain.parts
+            fused, *parts = (min(self._part(each), default=None) for each in (chain, head, tail))
+            if fused and all(parts) and len(readers[family[head.eclass]]) == 1:
+                apart = sum(part.micros for part in parts if part)
+                if fused.micros - 2 * fused.spread > (1 + _NOISE) * apart + 1:
+                    losses[id(tail)] = fused.micros - apart
+        return losses
+
     def _part(self, kernel: Kernel) -> list[Price]:
         return [self._steadied(kernel, price) for price in self._prices.get(kernel.signature or self._signer.alias, ())]
 
@@ -179,9 +200,8 @@ class Market:
         for index, price in enumerate(prices):
             goal = Goal(kernel.eclass, State.NATIVE if price.native_output else State.COMPUTED)
             needs = tuple(self._need(read, position, price, prices) for position, read in kernel.reads.items())
-            cost = Cost.total(
-                [self._cost(signature, self._levelled(kernel, self._steadied(kernel, price))), *arithmetic]
-            )
+            own = self._cost(signature, self._levelled(kernel, self._steadied(kernel, price)))
+            cost = Cost.total([own, Cost(self._fusion_losses.get(id(kernel), 0.0)), *arithmetic])
             if all(recipe.spelling in self._familiar for recipe in recipes):
                 cost = cost._replace(spread=0.0)  # The model does this work already, so an error cancels.
             if "parts" in root.attrs or ("node" in root.attrs and len(root["node"].outputs) > 1):

@@ -1,6 +1,6 @@
 """Turns a market into an extraction problem, and the extractor's choice into a plan."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -20,7 +20,9 @@ _LAYOUT_DOUBT = 0.1
 _TRANSPOSE_MICROS = 2.0
 """About what a clock can resolve, so that Transposes too small to measure go too."""
 _BYTE_PRICES = tuple(1e-6 * 4**step for step in range(12))
-"""Microseconds for each byte of constants, tried in turn until the file is small enough."""
+"""Microseconds for each byte of the file, tried in turn until the file is small enough."""
+_NODE_BYTES = 160
+"""About what a new node takes in the file."""
 _LAYOUT_RULES = {"commute", "view-compose"}
 
 
@@ -34,6 +36,10 @@ def _constants(recipes: Iterable[Recipe]) -> dict[Hashable, int]:
         return int(prod(static(term.shape)) * term.dtype.itemsize) if term.dtype.name != "STRING" else 0
 
     return {term["value"]: size(term) for recipe in recipes for term in recipe.spelling.constants}
+
+
+def _file_bytes(recipes: Sequence[Recipe]) -> int:
+    return sum(_constants(recipes).values()) + _NODE_BYTES * len({recipe.eclass for recipe in recipes})
 
 
 @dataclass(frozen=True)
@@ -78,9 +84,9 @@ class Planner:
         self.offers = [offer for offer in market.offers if allows is None or all(map(allows, offer.recipes))]
 
     def plan(self, extractor: Extractor, growth: int | None = None) -> Plan:
-        """The cheapest plan whose constants take at most `growth` more bytes than the model's."""
-        originals = (recipe for recipe in self.market.ways.computations if recipe.spelling.is_original)
-        room = None if growth is None else sum(_constants(originals).values()) + growth
+        """The cheapest plan that takes at most `growth` more bytes than the model."""
+        originals = [recipe for recipe in self.market.ways.computations if recipe.spelling.is_original]
+        room = None if growth is None else _file_bytes(originals) + growth
         for byte_price in (0.0, *_BYTE_PRICES):
             problem, goals = self.problem(byte_price)
             try:
@@ -89,7 +95,7 @@ class Planner:
                 blocked = [goals[index] for index in error.eclasses]
                 raise Blocked({goal.eclass for goal in blocked if isinstance(goal, Goal)}) from None
             plan = Plan([self.offers[index] for index in choice.options.values() if index < len(self.offers)], choice)
-            if room is None or sum(_constants(plan.recipes).values()) <= room:
+            if room is None or _file_bytes(plan.recipes) <= room:
                 break
         return plan
 
@@ -105,7 +111,8 @@ class Planner:
             stored = {key: size for key, size in _constants(offer.recipes).items() if size > 256} if byte_price else {}
             sizes |= stored
             children = tuple(dict.fromkeys(map(number, (*offer.needs, *stored))))
-            options.append(Option(number(offer.goal), children, self._objective(offer)))
+            cost = self._objective(offer) + byte_price * _NODE_BYTES * len(offer.recipes)
+            options.append(Option(number(offer.goal), children, cost))
         options += [Option(number(key), (), size * byte_price) for key, size in sizes.items()]
         roots = [number(goal) for goal in self.market.roots]
         return Problem(options, roots, list(self._families(numbers))), list(numbers)

@@ -1,13 +1,13 @@
 """Spellings as signatures. What does not change the latency is left out, so that equal work shares one price."""
 
 from collections.abc import Sequence
-from functools import cache
 from math import prod
 from typing import Any
 
 import onnx
 import onnx_ir as ir
 
+from eqsat_opt.costs.notation import default_attributes
 from eqsat_opt.costs.signature import Operand, Signature, Step
 from eqsat_opt.costs.work import VIEWS
 from eqsat_opt.egraph.build import broadcast, literal
@@ -22,13 +22,6 @@ from eqsat_opt.pricing.ways import Ways
 _STEERING_SIZE = 16
 _NO_EFFECT_ON_TIME = (*BOOKKEEPING, "epsilon", "momentum", "cubic_coeff_a")
 _IDLE_LISTS = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
-
-
-@cache
-def _defaults(op_type: str, opset: int) -> dict[str, Any]:
-    attributes = onnx.defs.get_schema(op_type, opset).attributes.items()
-    values = {name: onnx.helper.get_attribute_value(each.default_value) for name, each in attributes}
-    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
 
 
 def _with_bias(conv: Term) -> Term:
@@ -109,7 +102,7 @@ class Signer:
         attrs = plain_attributes(original) if original else step.attrs
         if attrs is None:
             return None
-        defaults = _defaults(step.kind, self._opset)
+        defaults = default_attributes(step.kind, self._opset)
         ignored = (*_NO_EFFECT_ON_TIME, "kernel_shape") if step.kind.startswith("Conv") else _NO_EFFECT_ON_TIME
         return tuple(
             (

@@ -9,10 +9,11 @@ import pytest
 import eqsat_opt
 from eqsat_opt.costs import probes
 from eqsat_opt.costs.clocks import DeviceClock
-from eqsat_opt.costs.compose import floats, ints, op, tensor, then, weight
+from eqsat_opt.costs.compose import floats, ints, op, scalar, tensor, then, weight
 from eqsat_opt.costs.measured import MeasuredCosts
 from eqsat_opt.costs.profiler import Profiler
 from eqsat_opt.costs.sessions import Sessions
+from eqsat_opt.costs.signature import Operand
 from eqsat_opt.costs.targets import Target
 from eqsat_opt.costs.timing import Run, Timing, summarize, undisturbed
 from tests.costs.samples import IMAGE, TO_FIRST, TO_LAST, conv
@@ -78,6 +79,25 @@ def test_time_without_the_processor_does_not_count():
 )
 def test_cpu_fusion(cpu, chain, fuses):
     assert cpu.fuses(chain) == fuses
+
+
+def test_a_quantized_unit_fuses_with_scales_for_each_channel(cpu):
+    def dequantized(chain, values, scales, **attributes):
+        return then(chain, "DequantizeLinear", values, scales, scales._replace(dtype=values.dtype), **attributes)
+
+    int8, uint8, int32 = onnx.TensorProto.INT8, onnx.TensorProto.UINT8, onnx.TensorProto.INT32
+    scale, zero = scalar(0.03), Operand(uint8, (), True, (120,))
+    chain = op("DequantizeLinear", IMAGE._replace(dtype=uint8), scale, zero)
+    chain = dequantized(chain, weight(32, 32, 1, 1, dtype=int8), weight(32), axis=0)
+    chain = dequantized(chain, weight(32, dtype=int32), weight(32), axis=0)
+    assert cpu.fuses(then(then(chain, "Conv", -3, -2, -1), "QuantizeLinear", -1, scale, zero))
+
+
+def test_casts_that_cancel_between_neighbours_are_not_timed(cpu, monkeypatch):
+    timed = []
+    monkeypatch.setattr(cpu._clock, "time", lambda *probe: timed.extend(probe[-1]) or Timing(1, 0))
+    cpu.prices(op("Tanh", tensor(8, 64, dtype=onnx.TensorProto.FLOAT16)))
+    assert [kernel.op_type for kernel in timed] == ["Tanh"]
 
 
 def test_a_reshape_costs_the_same_at_any_size(cpu):
