@@ -8,13 +8,13 @@ import onnx_ir as ir
 
 from eqsat_opt.egraph.build import initializer, literal
 from eqsat_opt.egraph.dialect import Spelling, node, source_axis
-from eqsat_opt.egraph.encode import Encoded, operands_of
+from eqsat_opt.egraph.encode import Encoded
 from eqsat_opt.egraph.saturate import Source
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import static
 from eqsat_opt.model.dim_arithmetic import DimBuilder
 from eqsat_opt.model.facts import MAX_CONTENTS
-from eqsat_opt.model.graphs import Names, constant_of, nested_graphs, remove_dead
+from eqsat_opt.model.graphs import Names, constant_of, nested_graphs, operands_of, remove_dead
 from eqsat_opt.model.shapes import to_ir_shape
 
 BOOKKEEPING = ("node", "output", "parts", "index_shape")

@@ -6,17 +6,18 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from eqsat_opt.costs.work import PERMUTES, VIEWS
 from eqsat_opt.egraph import build
 from eqsat_opt.egraph.decode import decode, plain_attributes
 from eqsat_opt.egraph.idioms import Idiom, find_idioms
 from eqsat_opt.egraph.saturate import EGraph, Source
 from eqsat_opt.egraph.steps import before_steps
 from eqsat_opt.egraph.terms import ABSENT, Term
-from eqsat_opt.model.graphs import captured_values, constant_of, subgraphs
+from eqsat_opt.model.graphs import constant_of, operands_of
 from eqsat_opt.model.shapes import contents_of, shape_of
 from eqsat_opt.model.simplify import QUANTIZERS
 
-VIEW_OPS = ("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Transpose", "DepthToSpace", "SpaceToDepth")
+VIEW_OPS = VIEWS | PERMUTES
 
 
 class Original(NamedTuple):
@@ -39,11 +40,6 @@ class Encoded:
     @property
     def opset(self) -> int:
         return self.model.opset_imports.get("", 1)
-
-
-def operands_of(node: ir.Node) -> list[ir.Value | None]:
-    """A node's inputs, and then what its bodies capture."""
-    return [*node.inputs, *(value for body in subgraphs(node) for value in captured_values(body))]
 
 
 def _typed(kind: str, value: ir.Value, args: tuple[Term, ...] = (), /, **attrs: object) -> Term:

@@ -1,13 +1,14 @@
 """Chooses a graph by prices."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from eqsat_opt.egraph.emit import Recipe
 from eqsat_opt.extract.ilp import IlpExtractor
 from eqsat_opt.job import Job
 from eqsat_opt.pricing.offers import Cost, Market
-from eqsat_opt.pricing.plan import Blocked, Planner
+from eqsat_opt.pricing.plan import Blocked, Plan, Planner
 from eqsat_opt.search import Candidate, Search
 
 NOISE = 0.015
@@ -20,6 +21,7 @@ class Chooser:
     job: Job
     search: Search
     market: Market
+    _plain: dict[tuple[float, float], Plan | None] = field(default_factory=dict)
 
     def best(self, caution: float = 1.0, bans: Callable[[Recipe], bool] = lambda recipe: False) -> Candidate:
         """The cheapest graph without the banned recipes, and without rules that don't gain what they must."""
@@ -39,9 +41,7 @@ class Chooser:
         found = self.search.extract(planner, self.job.settings.make_extractor(), self.job.room)
         if found.plan.choice.gap == 0 and not self.job.prices.measured:
             return found
-        try:
-            unchanged = Planner(self.market, caution, _changes_only_views, transpose_charge).plan(IlpExtractor())
-        except Blocked:
+        if (unchanged := self._unchanged(caution, transpose_charge)) is None:
             return found
         # An extractor that proves nothing may do worse than the input. And a gain within noise may be a loss, by a
         # fusion that prices don't know of, so it takes a simpler graph to justify it.
@@ -50,6 +50,15 @@ class Chooser:
         if is_dearer or (ties and not _is_simpler(found.plan.cost, unchanged.cost)):
             return Candidate(self.search, replace(unchanged, choice=found.plan.choice))
         return found
+
+    def _unchanged(self, caution: float, transpose_charge: float) -> Plan | None:
+        """The model with only its views changed, if that meets the demands."""
+        if (key := (caution, transpose_charge)) not in self._plain:
+            self._plain[key] = None
+            with suppress(Blocked):
+                planner = Planner(self.market, caution, _changes_only_views, transpose_charge)
+                self._plain[key] = planner.plan(IlpExtractor())
+        return self._plain[key]
 
 
 def _is_simpler(cost: Cost, other: Cost) -> bool:

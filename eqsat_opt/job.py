@@ -30,7 +30,7 @@ from eqsat_opt.settings import Settings
 ModelSource = str | PathLike[str] | onnx.ModelProto | ir.Model
 
 _LEAST_ROOM = 48 << 10
-"""Bytes of new constants that any model may gain. With its new nodes, a small file then grows by under 64 KiB."""
+"""Bytes that any model may gain. Names are only estimated, so this keeps a margin below 64 KiB."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Job:
 
     @property
     def room(self) -> int:
-        """How many bytes of constants a result may add."""
+        """How many bytes a result may add."""
         return max(int(0.98 * self.settings.max_growth * weight_bytes(self.reference)), _LEAST_ROOM)
 
     @property

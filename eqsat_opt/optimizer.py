@@ -8,12 +8,12 @@ import onnx_ir as ir
 
 from eqsat_opt.candidates import Chooser
 from eqsat_opt.errors import EqsatError
-from eqsat_opt.job import Job, weight_bytes
+from eqsat_opt.job import Job
 from eqsat_opt.model.bodies import rewrite_bodies
 from eqsat_opt.model.check import CheckResult, check, check_whole
 from eqsat_opt.model.graphs import all_graphs, subgraphs
 from eqsat_opt.model.regions import Region
-from eqsat_opt.model.runtime import CannotRun, fits_memory
+from eqsat_opt.model.runtime import CannotRun
 from eqsat_opt.model.shapes import shape_of
 from eqsat_opt.prediction import predict_latency
 from eqsat_opt.pricing.plan import Plan
@@ -125,9 +125,6 @@ def _greedy(outcome: Outcome, space: Space) -> Chooser:
 def _race(outcome: Outcome, chooser: Chooser) -> None:
     job = outcome.job
     assert outcome.candidate
-    if not fits_memory([4 * weight_bytes(job.baseline)], ir.DataType.UINT8):
-        outcome.notes.append("several copies of the model would not fit in memory, so prices alone chose")
-        return
     input_may_win = not objections(job, outcome.simplified)
     try:
         outcome.race = race(chooser, outcome.candidate, outcome.predicted_input.cost.micros, input_may_win)

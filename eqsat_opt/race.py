@@ -5,18 +5,23 @@ from collections.abc import Collection, Hashable, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
+import onnx_ir as ir
+
 from eqsat_opt.candidates import NOISE, Chooser
-from eqsat_opt.job import Job
-from eqsat_opt.model.runtime import refusals, staged
+from eqsat_opt.job import Job, weight_bytes
+from eqsat_opt.model.parts import parts
+from eqsat_opt.model.runtime import CannotRun, Feeds, memory_bytes, refusals, run, staged
 from eqsat_opt.pricing.plan import is_rewritten
 from eqsat_opt.search import Candidate
-from eqsat_opt.timing import Timing, time_models
+from eqsat_opt.timing import Timing, in_sequence, time_models
 
 _SHORTFALL = 0.04
 """The share of the input's latency by which a graph must miss its prediction to make its rewrites suspect."""
 _MOST_SUSPECTS = 4
 _ROUNDS = 24
 _MOST_SECONDS = 6.0
+_MEMORY_SHARE = 1 / 16
+"""For one model's weights. Up to six models race, and a runtime may hold a packed copy of each."""
 _CALL_MICROS = 5.0
 """What the call itself varies by, whatever the model."""
 
@@ -56,13 +61,28 @@ def race(chooser: Chooser, favourite: Candidate, predicted_input: float, input_m
 
 def _timed(job: Job, candidates: Sequence[Candidate], micros: float) -> list[Timing]:
     """The input's timing, and then each candidate's."""
-    assert job.prices.target
     job.settings.progress("Racing", 0, None)
-    models = [job.baseline, *(candidate.model for candidate in candidates)]
-    seconds = min(_ROUNDS * len(models) * max(micros, 300) / 1e6, _MOST_SECONDS)
+    models = [candidate.model for candidate in candidates]
+    seconds = min(_ROUNDS * (1 + len(models)) * max(micros, 300) / 1e6, _MOST_SECONDS)
+    room, weights = int(_MEMORY_SHARE * memory_bytes()), weight_bytes(job.baseline)
+    if weights <= room:
+        return _timed_together(job, [job.baseline, *models], job.feeds[0], seconds)
+    values, stretches = dict(job.feeds[0]), []
+    for rivals in parts([candidates[0].search.model, *models], room // 2):
+        if weight_bytes(rivals[0]) > room:
+            raise CannotRun("it is too large for this machine's memory, and could not be cut into parts that fit")
+        graph = rivals[0].graph
+        feeds = {name: values[name] for value in graph.inputs if (name := value.name or "") in values}
+        stretches.append(_timed_together(job, rivals, feeds, seconds * weight_bytes(rivals[0]) / weights))
+        values.update(zip((value.name or "" for value in graph.outputs), run(rivals[0], feeds), strict=True))
+    return in_sequence(stretches)
+
+
+def _timed_together(job: Job, models: Sequence[ir.Model], feeds: Feeds, seconds: float) -> list[Timing]:
+    assert job.prices.target
     with ExitStack() as stack, refusals():
         sources = [stack.enter_context(staged(model)) for model in models]
-        return time_models(sources, job.prices.target, job.feeds[0], sessions=3, seconds=seconds)
+        return time_models(sources, job.prices.target, feeds, sessions=3, seconds=seconds)
 
 
 def _ties(timing: Timing, fastest: float) -> bool:
@@ -101,7 +121,7 @@ def _without_losers(chooser: Chooser, favourite: Candidate) -> Candidate:
 
     if not (groups := _suspects(favourite)):
         return favourite
-    _, whole, *parts = _timed(chooser.job, [favourite, *map(without, groups)], favourite.plan.cost.micros)
-    gains = [part.speedup.value > whole.speedup.value * (1 + NOISE) for part in parts]
+    _, whole, *reduced = _timed(chooser.job, [favourite, *map(without, groups)], favourite.plan.cost.micros)
+    gains = [each.speedup.value > whole.speedup.value * (1 + NOISE) for each in reduced]
     losers = {site for sites, gain in zip(groups, gains, strict=True) if gain for site in sites}
     return without(losers) if losers else favourite

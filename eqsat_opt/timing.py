@@ -5,7 +5,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -96,6 +96,17 @@ def time_models(
         Timing(_mean([t.microseconds.value for t in timings]), _mean([t.speedup.value for t in timings]))
         for timings in zip(*trials, strict=True)
     ]
+
+
+def in_sequence(stages: Sequence[Sequence[Timing]]) -> list[Timing]:
+    """The timings of alternatives that consist of stages, from those of each stage. The intervals add up."""
+    first = np.array([stage[0].microseconds.value for stage in stages])[:, None]
+    totals = []
+    for timings in zip(*stages, strict=True):
+        micros = np.sum([astuple(timing.microseconds) for timing in timings], axis=0)
+        speedup = first.sum() / np.sum(first / [astuple(timing.speedup) for timing in timings], axis=0)
+        totals.append(Timing(Estimate(*micros.tolist()), Estimate(*speedup.tolist())))
+    return totals
 
 
 def _stop_spinning(options: ort.SessionOptions) -> None:

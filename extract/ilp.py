@@ -30,7 +30,7 @@ _RUNS_PER_WINDOW = 5  # One more run is solved with them, to see what their choi
 
 @dataclass(frozen=True)
 class IlpExtractor:
-    """Finds the cheapest DAG, or one close to it and how close. Never does worse than the start or a greedy choice."""
+    """Finds the cheapest DAG, or one close to it and how close. Never does worse than a greedy choice."""
 
     node_limit: int = 200
     """Branch-and-bound nodes for each integer program."""
@@ -50,9 +50,7 @@ class IlpExtractor:
             picks, bound = search.in_windows(pruned.problem, self.window)
 
         choices = [follow(problem, pruned.restore(picks))]
-        if problem.start is not None:
-            choices.insert(0, follow(problem, problem.start))  # It wins a tie.
-        if _gap(choices[-1].cost, bound):
+        if _gap(choices[0].cost, bound):
             choices += [greedy_dag_extractor(problem), tree_extractor(problem)]
         best = min(choices, key=lambda choice: choice.cost)
         gap = _gap(best.cost, bound)

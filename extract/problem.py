@@ -24,8 +24,6 @@ class Problem:
 
     Families only tighten the search. The answer is the same if each e-class is its own family.
     """
-    start: Mapping[int, int] | None = None
-    """A known choice, such as the input graph, as in `Choice.options`. The integer program never does worse."""
 
 
 @dataclass(frozen=True)

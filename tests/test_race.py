@@ -1,5 +1,6 @@
 """The race, with a clock that says what each test needs."""
 
+import numpy as np
 import onnx
 import pytest
 
@@ -62,3 +63,30 @@ def test_the_input_stays_if_everything_else_is_slower(optimize_with_clock):
     result = optimize_with_clock(lambda proto: 1000 if op_counts(proto)["Transpose"] else 1200)
     assert op_counts(result.to_proto()) == op_counts(BEFORE)
     assert "the input stays" in result.report.notes[0]
+
+
+def test_a_model_too_large_for_memory_races_in_parts(monkeypatch):
+    """Each part has one Conv. Pooling first makes the first faster and the second slower."""
+    before = model(
+        "(float[N,64,64,64] a) => (float[N,48,16,16] y)",
+        f"p = Conv(a, v)  x = {POOL} (p)  t = Tanh(x)  q = Conv(t, w)  y = {POOL} (q)",
+        v=(64, 64, 1, 1),
+        w=(48, 64, 1, 1),
+    )
+    weights_loaded = []
+
+    def time_models(sources, target, feeds, **_):
+        protos = list(map(onnx.load_from_string, sources))
+        weights_loaded.extend(len(proto.graph.initializer) for proto in protos)
+        np.testing.assert_allclose(*(target.session(each).run(None, feeds) for each in sources[:2]), atol=1e-4)
+        times = [1000 + sum({"x": -300, "y": 400}[name] for name in rewritten(proto)) for proto in protos]
+        return [Timing(Estimate(*[each] * 3), Estimate(*[times[0] / each] * 3)) for each in times]
+
+    monkeypatch.setattr(race, "time_models", time_models)
+    monkeypatch.setattr(race, "memory_bytes", lambda: 16 * 20_000)
+    monkeypatch.setattr(job.Prices, "of", lambda _: job.Prices(PortableCosts(), "a formula", Target()))
+    result = eqsat_opt.optimize(before)
+    assert_equivalent(before, result.to_proto())
+    assert rewritten(result.to_proto()) == {"x"}
+    assert (result.report.measured.before_micros, result.report.measured.after_micros) == (2000, 1700)
+    assert max(weights_loaded) == 1

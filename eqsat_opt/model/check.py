@@ -11,11 +11,11 @@ import onnx
 import onnx_ir as ir
 
 from eqsat_opt.model.files import clone
-from eqsat_opt.model.graphs import is_small
+from eqsat_opt.model.graphs import is_small, reads
 from eqsat_opt.model.interface import finish
 from eqsat_opt.model.record import record
 from eqsat_opt.model.regions import Region, regions
-from eqsat_opt.model.runtime import CannotRun, Feeds, is_random, reads, session, skeleton
+from eqsat_opt.model.runtime import CannotRun, Feeds, is_random, session, skeleton
 from eqsat_opt.model.tolerance import TOLERANCES, Error, error_between, tolerance_for, tolerance_of
 
 _MARGIN = 10  # Inputs are shaken by this much less than the tolerance, and errors may be this much more than that does.

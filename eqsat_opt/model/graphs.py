@@ -56,6 +56,15 @@ def captured_values(body: ir.Graph) -> list[ir.Value]:
     return [value for value in dict.fromkeys(read) if value is not None and value not in own]
 
 
+def operands_of(node: ir.Node) -> list[ir.Value | None]:
+    """A node's inputs, and then what its bodies capture."""
+    return [*node.inputs, *(value for body in subgraphs(node) for value in captured_values(body))]
+
+
+def reads(node: ir.Node) -> list[ir.Value]:
+    return [value for value in operands_of(node) if value is not None]
+
+
 def is_used(value: ir.Value) -> bool:
     return bool(value.uses()) or value.is_graph_output()
 

@@ -10,7 +10,8 @@ import onnx_ir as ir
 
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.model.feeds import generate
-from eqsat_opt.model.runtime import CannotRun, Feeds, reads, session
+from eqsat_opt.model.graphs import reads
+from eqsat_opt.model.runtime import CannotRun, Feeds, session
 
 _STRETCH_BYTES = 256 << 20
 _STRETCH_NODES = 2000

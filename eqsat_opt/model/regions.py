@@ -9,8 +9,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 from scipy.cluster.hierarchy import DisjointSet
 
-from eqsat_opt.model.graphs import attribute_key, defined_values
-from eqsat_opt.model.runtime import reads
+from eqsat_opt.model.graphs import attribute_key, defined_values, reads
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ import onnxruntime as ort
 
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.model.files import clone
-from eqsat_opt.model.graphs import all_graphs, captured_values, is_small, stored_bytes, subgraphs
+from eqsat_opt.model.graphs import all_graphs, is_small, reads, stored_bytes
 from eqsat_opt.model.interface import finish
 from eqsat_opt.model.maps import restore_maps
 
@@ -56,7 +56,7 @@ def session(
     """
     wanted = [value.name or "" for value in model.graph.outputs] if outputs is None else outputs
     if nodes is None:
-        nodes = _needed_nodes(model.graph, wanted, example)
+        nodes = needed_nodes(model.graph, wanted, example)
     # A generator's state lasts as long as its session, and old opsets convert only at fixed shapes.
     if _is_old(model) or _draws(model, nodes):
 
@@ -135,16 +135,13 @@ def staged(model: ir.Model) -> Iterator[bytes | str]:
         yield source
 
 
-def reads(node: ir.Node) -> list[ir.Value]:
-    """A node's inputs, and the values that its subgraphs capture."""
-    captured = [value for body in subgraphs(node) for value in captured_values(body)]
-    return [value for value in node.inputs if value is not None] + captured
+def memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 16 << 30
 
 
 def fits_memory(shape: Iterable[int], dtype: ir.DataType) -> bool:
     """Whether a tensor leaves room for a few more like it."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 16 << 30
-    return math.prod(shape) * (8 if dtype == ir.DataType.STRING else dtype.itemsize) <= memory / 4
+    return math.prod(shape) * (8 if dtype == ir.DataType.STRING else dtype.itemsize) <= memory_bytes() / 4
 
 
 def is_random(node: ir.Node) -> bool:
@@ -161,7 +158,7 @@ def _is_old(model: ir.Model) -> bool:
     return model.opset_imports.get("", _OLDEST_OPSET) < _OLDEST_OPSET
 
 
-def _needed_nodes(graph: ir.Graph, outputs: Iterable[str], fed: Collection[str]) -> list[ir.Node]:
+def needed_nodes(graph: ir.Graph, outputs: Iterable[str], fed: Collection[str]) -> list[ir.Node]:
     needed: set[str | None] = {name for name in outputs if name not in fed}
     nodes = []
     for node in reversed(graph):

@@ -1,6 +1,5 @@
 import json
 import math
-from dataclasses import replace
 
 import pytest
 
@@ -75,11 +74,6 @@ def test_tiny_charges_break_ties_beside_large_costs():
     assert set(IlpExtractor()(problem).options) == {0, 2, 3}
 
 
-def test_the_start_wins_a_tie():
-    problem = problem_of((0, (), 1), (0, (), 1))
-    assert [IlpExtractor()(replace(problem, start={0: index})).options for index in (0, 1)] == [{0: 0}, {0: 1}]
-
-
 def test_windows_lose_little_on_a_residual_net():
     problem = residual_net(blocks=20, layouts=4)
     whole, windowed = IlpExtractor()(problem), IlpExtractor(window=600)(problem)
@@ -95,7 +89,6 @@ def test_a_time_limit_gives_the_best_known():
     best, hurried = IlpExtractor()(problem), IlpExtractor(time_limit=0)
     assert hurried(problem).limit == "time limit"
     assert best.cost <= hurried(problem).cost <= greedy_dag_extractor(problem).cost
-    assert hurried(replace(problem, start=best.options)).cost == best.cost
 
 
 def test_json_names_children_by_node():
