@@ -29,6 +29,8 @@ from eqsat_opt.extract.walk import options_of
 # The solver's tolerances are absolute, near 1e-7, and its simplex breaks down on costs of 1e10.
 _LARGEST_COST = 1e6
 _PATH_FAMILIES = 24
+_FLOW_COLUMNS = 1000
+"""For one family. Flows only tighten the relaxation, so one with many layouts and readers can do without some."""
 
 
 class Solution(NamedTuple):
@@ -89,7 +91,7 @@ class Program:
             upper[equal],
             bounds=(0, 1),
             method="highs-ds",
-            options={"simplex_dual_edge_weight_strategy": "devex", "time_limit": seconds},
+            options={"simplex_dual_edge_weight_strategy": "devex", "presolve": False, "time_limit": seconds},
         )
         if result.x is None or result.fun is None:
             return Solution(None, 0, False)
@@ -142,7 +144,8 @@ class Program:
                 for child in self._options[index].children
                 if families.of[child] == family
             }
-            primary = self._add_family(_merge_exclusive(readers), indices, converts)
+            flows = _merge_exclusive(readers)[: max(2, _FLOW_COLUMNS // len(indices))]
+            primary = self._add_family(flows, indices, converts)
 
             for reader in readers:
                 reader.unvisited -= 1
