@@ -1,9 +1,21 @@
 """The algebra, one family of rules a module. docs/rules.md says what a rule may do."""
 
 from eqsat_opt.egraph.rule import Rule
-from eqsat_opt.rules import channels, convolution, folding, idioms, layout, linear, no_ops, selection, views, winograd
+from eqsat_opt.rules import (
+    channels,
+    convolution,
+    folding,
+    idioms,
+    layout,
+    linear,
+    no_ops,
+    selection,
+    strides,
+    views,
+    winograd,
+)
 
-_FAMILIES = (views, no_ops, layout, selection, folding, linear, convolution, idioms, channels, winograd)
+_FAMILIES = (views, no_ops, layout, selection, strides, folding, linear, convolution, idioms, channels, winograd)
 
 RULES: tuple[Rule, ...] = tuple(
     rule for family in _FAMILIES for rule in vars(family).values() if isinstance(rule, Rule)

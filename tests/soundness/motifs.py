@@ -367,6 +367,15 @@ def branches(g, x):
     return g.op("Add", *parts[:2]) if len(parts) == 2 else g.op("Sum", *parts)
 
 
+def downsampling(g, x):
+    """Two 1x1 Convs that read the same few pixels."""
+    n = x.rank - 2
+    require(n > 0)
+    x, strides = g.choice([unary, binary, conv, affine])(g, x), [g.choice([1, 2, 2, 3]) for _ in range(n)]
+    require(x.rank == n + 2)
+    return g.op("Concat", *(conv(g, x, kernel_shape=[1] * n, strides=strides) for _ in range(2)), axis=1)
+
+
 def gate(g, x):
     return g.op("Mul", x, g.op("Sigmoid", g.op("GlobalAveragePool", x)))
 
@@ -504,7 +513,7 @@ THEMES = [
     VIEWS + [quantized] * 4 + [quantized_weight, unary, binary, conv],
     SELECTIONS + DESCRIBED,
     SELECTIONS + PRODUCTS + [conv, conv, pool, shuffle],
-    [*IMAGES, unary, blocks, slice_],
+    [*IMAGES, unary, blocks, slice_, downsampling, downsampling],
     [wide_conv, conv, conv_transpose, branches, unary],
     PAIRS,
     PAIRS + VIEWS,
