@@ -90,8 +90,8 @@ def _variants(job: Job) -> dict[str, Candidate]:
     """Distinct graphs. All come from one e-graph, so that a table profiled on the model has their signatures."""
     search, rules = job.search(prepare(job).simplified), job.space.rules
     job.settings.progress("Extracting", 0, None)
-    chooser = Chooser(job, search, search.price(job.prices.costs))
-    portable = Chooser(job, search, search.price(PortableCosts()))
+    chooser = Chooser(job, search, search.price(job.prices.costs), job.room)
+    portable = Chooser(job, search, search.price(PortableCosts()), job.room)
     found = {
         "optimized": (best := chooser.best()),
         "portable": portable.best(bans=_using({rule.name for rule in rules if rule.measured})),

@@ -145,7 +145,7 @@ class Saturation:
             job = replace(job, prices=Prices(cost_model, type(cost_model).__name__))
         if extractor is not None:
             job = replace(job, settings=replace(job.settings, extractor=extractor))  # type: ignore[arg-type]
-        candidate = Chooser(job, self.search, self.search.price(job.prices.costs)).best()
+        candidate = Chooser(job, self.search, self.search.price(job.prices.costs), job.room).best()
         outcome = replace(self._prepared, job=job, candidate=candidate, notes=list(self._prepared.notes))
         # What fails the check takes a new search.
         return Result(outcome if verify(outcome, job.space) is None else optimize_job(job))

@@ -21,6 +21,8 @@ class Chooser:
     job: Job
     search: Search
     market: Market
+    room: int
+    """How many bytes a result may add to the searched model."""
     _plain: dict[tuple[float, float], Plan | None] = field(default_factory=dict)
 
     def best(self, caution: float = 1.0, bans: Callable[[Recipe], bool] = lambda recipe: False) -> Candidate:
@@ -38,7 +40,7 @@ class Chooser:
 
     def _cheapest(self, caution: float, bans: Callable[[Recipe], bool], transpose_charge: float = 0.0) -> Candidate:
         planner = Planner(self.market, caution, lambda recipe: not bans(recipe), transpose_charge)
-        found = self.search.extract(planner, self.job.settings.make_extractor(), self.job.room)
+        found = self.search.extract(planner, self.job.settings.make_extractor(), self.room)
         if found.plan.choice.gap == 0 and not self.job.prices.measured:
             return found
         if (unchanged := self._unchanged(caution, transpose_charge)) is None:

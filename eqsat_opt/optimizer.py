@@ -15,6 +15,7 @@ from eqsat_opt.model.graphs import all_graphs, subgraphs
 from eqsat_opt.model.regions import Region
 from eqsat_opt.model.runtime import CannotRun
 from eqsat_opt.model.shapes import shape_of
+from eqsat_opt.passes import search_in_passes
 from eqsat_opt.prediction import predict_latency
 from eqsat_opt.pricing.plan import Plan
 from eqsat_opt.race import Race, race
@@ -33,8 +34,11 @@ class Outcome:
     simplified: ir.Model
     candidate: Candidate | None = None
     """None if the result is the input."""
-    earlier_rules: Counter[str] = field(default_factory=Counter)
-    """Those used in bodies, and in a greedy search's earlier steps."""
+    earlier: list[Candidate] = field(default_factory=list)
+    """The passes that led to the candidate."""
+    limit: str | None = None
+    """What stopped a further pass."""
+    body_rules: Counter[str] = field(default_factory=Counter)
     race: Race | None = None
     check: CheckResult | None = None
     notes: list[str] = field(default_factory=list)
@@ -43,6 +47,15 @@ class Outcome:
     @property
     def model(self) -> ir.Model:
         return self.candidate.model if self.candidate else self.job.baseline
+
+    @property
+    def passes(self) -> list[Candidate]:
+        """The first was searched from `simplified`, and the last is the result."""
+        return [*self.earlier, self.candidate] if self.candidate else []
+
+    @property
+    def rule_counts(self) -> Counter[str]:
+        return sum((each.rule_counts for each in self.passes), self.body_rules if self.candidate else Counter())
 
     @cached_property
     def predicted_input(self) -> Plan:
@@ -69,7 +82,7 @@ def prepare(job: Job) -> Outcome:
 
     def optimize_body(body: ir.Model) -> ir.Model:
         inner = optimize_job(job.within(body))
-        outcome.earlier_rules += inner.earlier_rules + (inner.candidate.rule_counts if inner.candidate else Counter())
+        outcome.body_rules += inner.rule_counts
         outcome.notes += inner.notes
         return inner.model
 
@@ -82,10 +95,7 @@ def prepare(job: Job) -> Outcome:
 def optimize_job(job: Job) -> Outcome:
     outcome, space = prepare(job), job.space
     for _ in range(_ATTEMPTS):
-        chooser = (
-            _greedy(outcome, space) if job.settings.search == "greedy" else _chooser(job, outcome.simplified, space)
-        )
-        outcome.candidate = chooser.best()
+        chooser, (*outcome.earlier, outcome.candidate), outcome.limit = search_in_passes(job, outcome.simplified, space)
         if job.settings.race and job.prices.target:
             _race(outcome, chooser)
         if (retreat := verify(outcome, space)) is None:
@@ -98,28 +108,6 @@ def optimize_job(job: Job) -> Outcome:
         for objection in objections(job, outcome.model if outcome.candidate else job.simplified(outcome.model))[:1]:
             raise EqsatError(f"no checked graph meets the demands: {objection}")
     return outcome
-
-
-def _chooser(job: Job, model: ir.Model, space: Space) -> Chooser:
-    search = job.search(model, space)
-    job.settings.progress("Pricing", 0, None)
-    market = search.price(job.prices.costs)
-    job.settings.progress("Extracting", 0, None)
-    return Chooser(job, search, market)
-
-
-def _greedy(outcome: Outcome, space: Space) -> Chooser:
-    """Rewrites one step at a time, and keeps only steps that lower the cost at once."""
-    job, one_step = outcome.job, replace(space, limits=replace(space.limits, rounds=1))
-    chooser = _chooser(job, outcome.simplified, one_step)
-    best = chooser.best()
-    while True:
-        following = _chooser(job, job.simplified(best.model), replace(one_step, frozen=()))
-        better = following.best()
-        if not better.plan.cost.micros < best.plan.cost.micros - 0.01:
-            return chooser
-        outcome.earlier_rules += best.rule_counts
-        chooser, best = following, better
 
 
 def _race(outcome: Outcome, chooser: Chooser) -> None:
@@ -146,7 +134,7 @@ def verify(outcome: Outcome, space: Space) -> Space | None:
         outcome.check = result = check(outcome.simplified, candidate.model, job.feeds, original=job.reference)
         failed = [failure.region for failure in result.failures if failure.region]
         if failed or result.unchecked:
-            return _retreat(outcome, candidate, space, failed, result.unchecked)
+            return _retreat(outcome, outcome.passes[0], space, failed, result.unchecked)
         if result.passed:
             return None
         outcome.notes.append(

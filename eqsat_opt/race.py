@@ -68,7 +68,7 @@ def _timed(job: Job, candidates: Sequence[Candidate], micros: float) -> list[Tim
     if weights <= room:
         return _timed_together(job, [job.baseline, *models], job.feeds[0], seconds)
     values, stretches = dict(job.feeds[0]), []
-    for rivals in parts([candidates[0].search.model, *models], room // 2):
+    for rivals in parts([job.simplified(job.baseline), *models], room // 2):
         if weight_bytes(rivals[0]) > room:
             raise CannotRun("it is too large for this machine's memory, and could not be cut into parts that fit")
         graph = rivals[0].graph

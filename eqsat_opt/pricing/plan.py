@@ -21,7 +21,7 @@ _TRANSPOSE_MICROS = 2.0
 """About what a clock can resolve, so that Transposes too small to measure go too."""
 _BYTE_PRICES = tuple(1e-6 * 4**step for step in range(12))
 """Microseconds for each byte of the file, tried in turn until the file is small enough."""
-_NODE_BYTES = 160
+NODE_BYTES = 160
 """About what a new node takes in the file."""
 _LAYOUT_RULES = {"commute", "view-compose"}
 
@@ -39,7 +39,7 @@ def _constants(recipes: Iterable[Recipe]) -> dict[Hashable, int]:
 
 
 def _file_bytes(recipes: Sequence[Recipe]) -> int:
-    return sum(_constants(recipes).values()) + _NODE_BYTES * len({recipe.eclass for recipe in recipes})
+    return sum(_constants(recipes).values()) + NODE_BYTES * len({recipe.eclass for recipe in recipes})
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,8 @@ class Plan:
     offers: list[Offer]
     """Those chosen. Each comes after what it needs."""
     choice: Choice
+    is_cramped: bool = False
+    """Whether a cheaper plan would have grown the file too much."""
 
     @property
     def recipes(self) -> list[Recipe]:
@@ -94,7 +96,8 @@ class Planner:
             except Infeasible as error:
                 blocked = [goals[index] for index in error.eclasses]
                 raise Blocked({goal.eclass for goal in blocked if isinstance(goal, Goal)}) from None
-            plan = Plan([self.offers[index] for index in choice.options.values() if index < len(self.offers)], choice)
+            chosen = [self.offers[index] for index in choice.options.values() if index < len(self.offers)]
+            plan = Plan(chosen, choice, is_cramped=byte_price > 0)
             if room is None or _file_bytes(plan.recipes) <= room:
                 break
         return plan
@@ -111,7 +114,7 @@ class Planner:
             stored = {key: size for key, size in _constants(offer.recipes).items() if size > 256} if byte_price else {}
             sizes |= stored
             children = tuple(dict.fromkeys(map(number, (*offer.needs, *stored))))
-            cost = self._objective(offer) + byte_price * _NODE_BYTES * len(offer.recipes)
+            cost = self._objective(offer) + byte_price * NODE_BYTES * len(offer.recipes)
             options.append(Option(number(offer.goal), children, cost))
         options += [Option(number(key), (), size * byte_price) for key, size in sizes.items()]
         roots = [number(goal) for goal in self.market.roots]

@@ -1,5 +1,6 @@
 """What changed where, and what it saved, as plain data."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -13,7 +14,6 @@ from eqsat_opt.optimizer import Outcome
 from eqsat_opt.prediction import plan_as_written
 from eqsat_opt.report.spending import time_by_node, time_by_op
 from eqsat_opt.report.transposes import KeptTranspose, kept_transposes, typical_shape
-from eqsat_opt.search import Candidate
 
 
 @dataclass(frozen=True)
@@ -59,20 +59,21 @@ def explain(outcome: Outcome) -> Explanation:
         micros_by_op_before=time_by_op(before),
         micros_by_op_after=time_by_op(candidate.plan if candidate else before),
         simplified_nodes=len(outcome.simplified.graph),
-        regions=_changes(outcome, candidate, result) if candidate else [],
+        regions=_changes(outcome, result) if candidate else [],
         transposes=kept_transposes(result, outcome.job.sizes(result)),
     )
 
 
-def _changes(outcome: Outcome, candidate: Candidate, result: ir.Model) -> list[Change]:
+def _changes(outcome: Outcome, result: ir.Model) -> list[Change]:
     described = _described(outcome.job, outcome.simplified) | _described(outcome.job, result)
-    # By name, since a greedy search's last step starts from a graph of its own.
-    sites = enumerate(candidate.search.model.graph)
-    rules = {node.outputs[0].name: candidate.rules.get(site, ()) for site, node in sites}
+    rules: dict[str | None, list[str]] = defaultdict(list)  # By name, since each pass starts from a graph of its own.
+    for each in outcome.passes:
+        for site, node in enumerate(each.search.model.graph):
+            rules[node.outputs[0].name] += each.rules.get(site, ())
     changes = []
     for region in regions(outcome.simplified, result):
         before, after = ([described[node] for node in side] for side in (region.old_nodes, region.new_nodes))
-        names = dict.fromkeys(name for node in region.old_nodes for name in rules.get(node.outputs[0].name, ()))
+        names = dict.fromkeys(name for node in region.old_nodes for name in rules[node.outputs[0].name])
         saving = sum(node.micros for node in before) - sum(node.micros for node in after)
         # Views that cancel leave no trace in the plan.
         changes.append(Change(list(names) or ["view-compose"], saving, before, after))

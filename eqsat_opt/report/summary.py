@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from eqsat_opt.model.graphs import all_graphs
 from eqsat_opt.optimizer import Outcome
+from eqsat_opt.passes import GROWTH_LIMIT
 
 
 @dataclass(frozen=True)
@@ -73,16 +74,17 @@ def summarize(outcome: Outcome) -> Report:
         micros = (timing.microseconds.value for timing in (race.before, race.after))
         measured = Measured(next(micros), next(micros), speedup.value, (speedup.low, speedup.high), race.entrants)
     if candidate:
-        saturated, choice = candidate.search.saturated, candidate.plan.choice
-        limit = saturated.limit if outcome.job.settings.search == "saturate" else None
-        searched = Searched(saturated.growth, limit, choice.gap, choice.limit)
+        first, choice = outcome.passes[0], candidate.plan.choice
+        limit = candidate.search.saturated.limit if outcome.job.settings.search == "saturate" else None
+        stop = choice.limit or (GROWTH_LIMIT if candidate.plan.is_cramped else outcome.limit)
+        searched = Searched(first.search.saturated.growth, limit, choice.gap, stop)
     return Report(
         prices=outcome.job.prices.description,
         ops_before=op_counts(outcome.job.reference),
         ops_after=op_counts(outcome.model),
         predicted=Predicted(before.micros, after.micros, after.estimated / after.micros if after.micros else 0.0),
         measured=measured,
-        rules=dict((candidate.rule_counts + outcome.earlier_rules).most_common()) if candidate else {},
+        rules=dict(outcome.rule_counts.most_common()),
         search=searched,
         check=Checked(len(check.regions), check.whole == "passed", check.max_error) if check else None,
         notes=list(dict.fromkeys(outcome.notes)),

@@ -41,7 +41,7 @@ def rows(report: Report) -> Iterator[tuple[str, str]]:
     if search := report.search:
         end = f"stopped at the limit of {search.saturation_limit}" if search.saturation_limit else "fixpoint"
         gap = "no bound on the gap" if search.optimality_gap is None else f"optimality gap {search.optimality_gap:.2%}"
-        stop = f", stopped at the limit of {search.extraction_limit}" if search.extraction_limit else ""
+        stop = f", stopped by the {search.extraction_limit}" if search.extraction_limit else ""
         yield "Search", f"{search.enodes[-1]} e-nodes, {end}; {gap}{stop}"
     if check := report.check:
         whole = "and as a whole" if check.whole_model else "only, since whole outputs could not be compared"
