@@ -41,4 +41,4 @@ def test_a_residual_block_before_strided_convs_runs_on_fewer_pixels():
     )
     result = eqsat_opt.optimize(before, target="portable")
     assert_equivalent(before, result.to_proto())
-    assert result.report.predicted.after_micros < result.report.predicted.before_micros / 2
+    assert {node.outputs[0].shape[2] for node in result.outcome.model.graph} == {8}
