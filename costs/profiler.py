@@ -18,11 +18,10 @@ from eqsat_opt.costs.sessions import Sessions
 from eqsat_opt.costs.signature import Operand, Price, Signature
 from eqsat_opt.costs.structure import structure
 from eqsat_opt.costs.targets import Target
-from eqsat_opt.costs.work import VIEWS
+from eqsat_opt.costs.work import LANES, VIEWS
 
 _LEAST_SPREAD = 0.02
 """How far a figure moves from one profile to the next, however steady its repeats."""
-_WIDEST_VECTOR = 16
 FLOAT16, INT8, UINT8 = onnx.TensorProto.FLOAT16, onnx.TensorProto.INT8, onnx.TensorProto.UINT8
 
 
@@ -167,7 +166,7 @@ class Profiler:
 def _is_same_work(signature: Signature, reading: Reading) -> bool:
     """Whether the ops run as they are, on channels that no layout needs to pad."""
     as_they_are = [(node.domain, node.op_type) for node in reading.kernels] == [("", op) for op in signature.op_types]
-    return as_they_are and all(signature.operands[index].shape[1] % _WIDEST_VECTOR == 0 for index in signature.images)
+    return as_they_are and all(signature.operands[index].shape[1] % LANES == 0 for index in signature.images)
 
 
 def _quantized_convs(count: int) -> Signature:

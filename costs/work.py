@@ -7,6 +7,8 @@ from onnx import helper
 
 from eqsat_opt.costs.signature import Operand, Signature, Step
 
+LANES = 16
+"""Floats in the widest vector register."""
 VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 """Ops whose output shares its input's memory."""
 PERMUTES = frozenset({"DepthToSpace", "SpaceToDepth", "Transpose"})

@@ -20,7 +20,8 @@ import numpy as np
 import onnx_ir as ir
 
 from eqsat_opt.egraph.terms import ABSENT, Array, Constant, Term
-from eqsat_opt.egraph.views import View, static
+from eqsat_opt.egraph.views import View, is_static, static
+from eqsat_opt.model import algebra
 from eqsat_opt.model.dims import Dim, Shape, product
 
 
@@ -138,6 +139,16 @@ def interleave(parts: Sequence[Term], axis: int) -> Term:
     shape = parts[0].resized(-1, inner * len(parts))
     joined = Term("Concat", tuple(parts), first.dtype, shape, {"axis": len(shape) - 1})
     return reshape(joined, first.resized(axis, first.shape[axis] * len(parts)))
+
+
+def crop(x: Term, starts: Sequence[int], shape: Shape) -> Term:
+    """The part of an image that has this shape, from `starts` on its spatial axes."""
+    axes = tuple(axis for axis in range(2, x.rank) if x.shape[axis] != shape[axis])
+    if not axes:
+        return x
+    ends = tuple(algebra.add(starts[axis - 2], shape[axis]) for axis in axes)
+    end = literal(ends) if is_static(ends) else Term("Dims", (), ir.DataType.INT64, (len(ends),), {"dims": ends})
+    return Term("Slice", (x, literal([starts[axis - 2] for axis in axes]), end), x.dtype, shape, {"axes": axes})
 
 
 def broadcast(x: Term, shape: Sequence[Dim]) -> Term:

@@ -120,7 +120,7 @@ def _split(term: Term, dialect: Dialect) -> Iterator[Term]:
 def _slice(term: Term, dialect: Dialect) -> Iterator[Term]:
     if dialect.opset >= 10:
         yield _plain(term, dialect)
-    else:
+    elif term.has_constant_parameters:
         starts, ends = (tuple(bound.array().tolist()) for bound in term.args[1:])
         yield node("Slice", term.x, shape=term.shape, starts=starts, ends=ends, axes=term["axes"])
 

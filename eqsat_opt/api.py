@@ -28,7 +28,8 @@ from eqsat_opt.job import Job, ModelSource, Prices
 from eqsat_opt.model.atomic import write_atomically
 from eqsat_opt.model.files import clone, save, to_proto
 from eqsat_opt.model.interface import finish
-from eqsat_opt.optimizer import Outcome, optimize_job, prepare, verify
+from eqsat_opt.optimizer import optimize_job, prepare
+from eqsat_opt.outcome import Outcome
 from eqsat_opt.paths import REPORT_FORMATS, format_of, inputs_beside
 from eqsat_opt.prediction import predict_latency
 from eqsat_opt.pricing.plan import Planner
@@ -38,6 +39,7 @@ from eqsat_opt.report.spending import op_types
 from eqsat_opt.report.summary import Report, summarize
 from eqsat_opt.settings import Settings
 from eqsat_opt.soundness import holds
+from eqsat_opt.verification import verify, verify_input
 
 
 class Result:
@@ -146,9 +148,12 @@ class Saturation:
         if extractor is not None:
             job = replace(job, settings=replace(job.settings, extractor=extractor))  # type: ignore[arg-type]
         candidate = Chooser(job, self.search, self.search.price(job.prices.costs), job.room).best()
-        outcome = replace(self._prepared, job=job, candidate=candidate, notes=list(self._prepared.notes))
-        # What fails the check takes a new search.
-        return Result(outcome if verify(outcome, job.space) is None else optimize_job(job))
+        outcome = replace(self._prepared, job=job, passes=[], checks=[], notes=list(self._prepared.notes))
+        outcome.limit = outcome.limit or candidate.plan.limit
+        if verify(outcome, candidate, job.space):  # What fails the check takes a new search.
+            return Result(optimize_job(job))
+        verify_input(outcome)
+        return Result(outcome)
 
     def sweep(self, ops: str | Collection[str], factors: Iterable[float]) -> list[SweepPoint]:
         """Extracts once for each factor, with the prices of the ops multiplied by it."""

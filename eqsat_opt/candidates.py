@@ -50,7 +50,7 @@ class Chooser:
         is_dearer = unchanged.choice.cost < found.plan.choice.cost
         ties = found.plan.cost.micros > (1 - NOISE) * unchanged.cost.micros and self.job.prices.measured
         if is_dearer or (ties and not _is_simpler(found.plan.cost, unchanged.cost)):
-            return Candidate(self.search, replace(unchanged, choice=found.plan.choice))
+            return Candidate(self.search, replace(unchanged, choice=found.plan.choice, limit=found.plan.limit))
         return found
 
     def _unchanged(self, caution: float, transpose_charge: float) -> Plan | None:

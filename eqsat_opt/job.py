@@ -1,5 +1,6 @@
 """A model made ready for search, with its prices, its typical inputs and the user's settings."""
 
+import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike, fspath
@@ -20,7 +21,7 @@ from eqsat_opt.model.demands import change_layout, convert_opset, parse_layout, 
 from eqsat_opt.model.dims import Sizes
 from eqsat_opt.model.feeds import default_shapes, make_feeds
 from eqsat_opt.model.files import clone, load
-from eqsat_opt.model.graphs import all_graphs
+from eqsat_opt.model.graphs import weight_bytes
 from eqsat_opt.model.runtime import CannotRun, run
 from eqsat_opt.model.shapes import typical_sizes
 from eqsat_opt.model.simplify import simplify
@@ -61,17 +62,14 @@ class Prices:
         return not isinstance(costs, PortableCosts)
 
 
-def weight_bytes(model: ir.Model) -> int:
-    tensors = (value.const_value for graph in all_graphs(model) for value in graph.initializers.values())
-    return sum(tensor.nbytes for tensor in tensors if tensor is not None and tensor.dtype != ir.DataType.STRING)
-
-
 @dataclass(frozen=True)
 class Job:
     reference: ir.Model
     """The input with the interface that the user asks for. Results must agree with it."""
     settings: Settings
     prices: Prices
+    room: int
+    """How many bytes a result may add."""
 
     @staticmethod
     def open(source: ModelSource, settings: Settings, prices: Prices | None = None) -> "Job":
@@ -81,14 +79,14 @@ class Job:
             pin_shapes(model, settings.pin_shapes)
         for name, layout in settings.layouts.items():
             change_layout(model, name, parse_layout(layout) if isinstance(layout, str) else layout)
-        job = Job(model, settings, prices)
         default_shapes(model, settings.input_shapes, settings.input_data)  # Refuses bad inputs before any work.
-        return job
+        room = int(0.98 * min(settings.max_growth, sys.maxsize) * weight_bytes(model))
+        return Job(model, settings, prices, max(room, _LEAST_ROOM))
 
-    def within(self, body: ir.Model) -> "Job":
+    def within(self, body: ir.Model, room: int) -> "Job":
         """The job for a subgraph or a function, lifted to a model of its own."""
-        settings = replace(self.settings, input_shapes={}, input_data=None, opset=None, race=False, max_growth=0)
-        return Job(body, settings, self.prices)
+        settings = replace(self.settings, input_shapes={}, input_data=None, opset=None, race=False)
+        return Job(body, settings, self.prices, room)
 
     @cached_property
     def baseline(self) -> ir.Model:
@@ -101,11 +99,6 @@ class Job:
     @cached_property
     def feeds(self) -> list[dict[str, np.ndarray[Any, Any]]]:
         return make_feeds(self.reference, self.settings.input_shapes, self.settings.input_data)
-
-    @property
-    def room(self) -> int:
-        """How many bytes a result may add."""
-        return max(int(0.98 * self.settings.max_growth * weight_bytes(self.reference)), _LEAST_ROOM)
 
     @property
     def space(self) -> Space:

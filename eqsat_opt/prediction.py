@@ -10,8 +10,9 @@ from eqsat_opt.costs.signature import CostModel
 from eqsat_opt.costs.targets import Target
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.extract.ilp import IlpExtractor
-from eqsat_opt.job import Job, weight_bytes
+from eqsat_opt.job import Job
 from eqsat_opt.model.files import load
+from eqsat_opt.model.graphs import weight_bytes
 from eqsat_opt.model.runtime import refusals, staged
 from eqsat_opt.pricing.plan import Plan, Planner
 from eqsat_opt.search import Search, Space

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from eqsat_opt.candidates import NOISE, Chooser
-from eqsat_opt.job import Job, weight_bytes
+from eqsat_opt.job import Job
+from eqsat_opt.model.graphs import weight_bytes
 from eqsat_opt.model.parts import parts
 from eqsat_opt.model.runtime import CannotRun, Feeds, memory_bytes, refusals, run, staged
 from eqsat_opt.pricing.plan import is_rewritten
@@ -75,6 +76,8 @@ def _timed(job: Job, candidates: Sequence[Candidate], micros: float) -> list[Tim
         feeds = {name: values[name] for value in graph.inputs if (name := value.name or "") in values}
         stretches.append(_timed_together(job, rivals, feeds, seconds * weight_bytes(rivals[0]) / weights))
         values.update(zip((value.name or "" for value in graph.outputs), run(rivals[0], feeds), strict=True))
+    if not stretches:
+        raise CannotRun("its results don't depend on the values of its inputs")
     return in_sequence(stretches)
 
 

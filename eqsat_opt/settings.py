@@ -79,7 +79,7 @@ class Settings:
             and (measured or not rule.measured)
         ]
         halves = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) if self.rewrite_float16 else ()
-        limits = Limits(nodes=self.max_nodes, seconds=self.time_limit)
+        limits = Limits(self.max_nodes, 1 if self.search == "greedy" else Limits.rounds, self.time_limit)
         return Space(rules, (ir.DataType.FLOAT, *halves), frozenset(self.forbid), self.max_rank, measured, limits)
 
     def make_extractor(self) -> Extractor:

@@ -5,13 +5,11 @@ from functools import reduce
 from math import gcd
 
 import numpy as np
-import onnx_ir as ir
 
-from eqsat_opt.egraph.build import add, conv, interleave, literal, matmul
+from eqsat_opt.egraph.build import add, conv, crop, interleave, literal, matmul
 from eqsat_opt.egraph.terms import ABSENT, Array, Term
 from eqsat_opt.egraph.views import static
 from eqsat_opt.model.algebra import ceil_divide, may_be_empty
-from eqsat_opt.model.dims import Dim
 from eqsat_opt.rules._tiles import evaluation
 from eqsat_opt.rules._weights import is_dense, kernel
 
@@ -62,7 +60,7 @@ def _in_strips(op: Term, rows: int, finish: Callable[[Term], Term]) -> Term:
         addends += finite[2 * len(roots) :] if row == 0 else [infinite] if row == rows - 1 else []
         # Runtimes add into a Conv's result for free if it comes first.
         results.append(finish(reduce(lambda total, addend: add(addend, total), addends)))
-    return _cropped(interleave(results, 2), op.shape[2])
+    return crop(interleave(results, 2), (0, 0), op.shape)
 
 
 def _depthwise(x: Term, column: Array, **attrs: object) -> Term:
@@ -95,12 +93,3 @@ def _product(op: Term, spectrum: Term, factors: Array, bias: Term) -> Term:
     weight = matmul(literal([factors], op.dtype), op.args[1])
     pads = (0, op["pads"][1], 0, op["pads"][3])
     return op.on(spectrum, weight, bias, shape=op.resized(2, spectrum.shape[2]), pads=pads)
-
-
-def _cropped(x: Term, height: Dim) -> Term:
-    if x.shape[2] == height:
-        return x
-    end = (
-        literal([height]) if isinstance(height, int) else Term("Dims", (), ir.DataType.INT64, (1,), {"dims": (height,)})
-    )
-    return Term("Slice", (x, literal([0]), end), x.dtype, x.resized(2, height), {"axes": (2,)})

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from eqsat_opt.costs.work import LANES
 from eqsat_opt.egraph.build import contract, literal, reshape, scatter, take
 from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.egraph.terms import Term
@@ -9,13 +10,10 @@ from eqsat_opt.egraph.views import static
 from eqsat_opt.rules._takes import taken
 from eqsat_opt.rules._weights import is_dense, is_depthwise, taps, with_taps
 
-_LANES = 16
-"""Floats in the widest vector register."""
-
 
 def _filled(count: int) -> tuple[int, ...] | None:
     """Channels, and then copies of the last. Unlike zeros, copies stay finite through any op that the rest survive."""
-    return (*range(count), *[count - 1] * (-count % _LANES)) if count > _LANES and count % _LANES else None
+    return (*range(count), *[count - 1] * (-count % LANES)) if count > LANES and count % LANES else None
 
 
 @rule(Op("Conv"), exact=True, measured=True)
@@ -46,10 +44,10 @@ def merge_groups(op: Term) -> tuple[Term, ...] | None:
     divisors = [m for m in range(1, count + 1) if count % m == 0]
     aligned = [
         next((m for m in divisors if m * inputs % lanes == m * outputs % lanes == 0), count)
-        for lanes in (_LANES // 2, _LANES)
+        for lanes in (LANES // 2, LANES)
     ]
     results = []
-    for m in sorted({m for m in aligned if 1 < m <= _LANES}):
+    for m in sorted({m for m in aligned if 1 < m <= LANES}):
         blocks = reshape(weights, (count // m, m, outputs, inputs, area))
         diagonal = contract("gaoik,ab->gaobik", blocks, literal(np.eye(m), op.dtype))
         results.append(with_taps(op, op.x, reshape(diagonal, (count // m, m * outputs, m * inputs, area)), op.args[2]))

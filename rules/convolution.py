@@ -8,9 +8,9 @@ from eqsat_opt.egraph.build import (
     add,
     concat,
     conv,
+    crop,
     interleave,
     linear,
-    literal,
     move_axis,
     reshape,
     scatter,
@@ -273,10 +273,9 @@ def transposed_conv_by_phases(op: Term) -> tuple[Term, ...] | None:
     results = []
     if op.shape[2:] == tuple(size * stride for size, stride in zip(space, strides, strict=True)):
         results += _interleaved(op, [_phase_conv(op, every, pads, space)])
-        # Phases that read different inputs can have a Conv each, which wastes no taps.
-        runs = [list(run) for _, run in groupby(every[1], lambda phase: _reach(op, 1, [phase], pads[1]))]
-        if product(strides) in range(_MOST_PHASES + 1):
-            runs = [[phase] for phase in every[1]]
+        # With a Conv each, phases waste no taps. If there are many, those that read the same inputs share one.
+        few = strides[0] * strides[1] <= _MOST_PHASES
+        runs = [list(run) for _, run in groupby(every[1], lambda i: i if few else _reach(op, 1, [i], pads[1]))]
         if 1 < len(runs) * strides[0] <= _MOST_PHASES:
             results += _interleaved(op, [_phase_conv(op, ([i], run), pads, space) for i in every[0] for run in runs])
     if is_static(op.shape[2:]) and (any(pads) or not results):  # So can a larger output, cropped.
@@ -284,10 +283,5 @@ def transposed_conv_by_phases(op: Term) -> tuple[Term, ...] | None:
             -(-(pad + size) // stride) for pad, size, stride in zip(pads, static(op.shape[2:]), strides, strict=True)
         )
         larger = _interleaved(op, [_phase_conv(op, every, (0, 0), blocks)])
-        results += [_cropped(full, pads, op.shape) for full in larger]
+        results += [crop(full, pads, op.shape) for full in larger]
     return tuple(results) or None
-
-
-def _cropped(x: Term, starts: Sequence[int], shape: Shape) -> Term:
-    ends = [start + size for start, size in zip(starts, static(shape[2:]), strict=True)]
-    return Term("Slice", (x, literal(starts), literal(ends)), x.dtype, shape, {"axes": (2, 3)})

@@ -5,6 +5,10 @@ from collections.abc import Hashable, Iterable, Iterator
 
 import onnx_ir as ir
 
+NODE_BYTES = 160
+"""About what a new node takes in the file."""
+_RESERVED = "eqsat_opt.reserved"
+
 
 def constant_of(value: ir.Value) -> ir.TensorProtocol | None:
     """The value's tensor, if it is the same on every run. An initializer that is also an input can be fed."""
@@ -40,6 +44,16 @@ def nested_graphs(graph: ir.Graph) -> Iterator[ir.Graph]:
 def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
     for root in (model.graph, *(function.graph for function in model.functions.values())):
         yield from nested_graphs(root)
+
+
+def weight_bytes(model: ir.Model) -> int:
+    tensors = (value.const_value for graph in all_graphs(model) for value in graph.initializers.values())
+    return sum(stored_bytes(tensor) for tensor in tensors if tensor is not None)
+
+
+def file_bytes(model: ir.Model) -> int:
+    """An estimate that reads no weights."""
+    return weight_bytes(model) + NODE_BYTES * sum(map(len, all_graphs(model)))
 
 
 def defined_values(graph: ir.Graph) -> list[ir.Value]:
@@ -117,7 +131,13 @@ class Names:
 
     @classmethod
     def of_values(cls, graph: ir.Graph) -> "Names":
-        return cls(value.name for inner in nested_graphs(graph) for value in defined_values(inner))
+        names = (value.name for inner in nested_graphs(graph) for value in defined_values(inner))
+        return cls([*names, *graph.meta.get(_RESERVED, ())])
+
+    @classmethod
+    def reserve(cls, source: ir.Model, rewrite: ir.Model) -> None:
+        """Keeps further rewrites from giving the names of the source's values to others."""
+        rewrite.graph.meta[_RESERVED] = cls.of_values(source.graph)._taken
 
     @classmethod
     def of_nodes(cls, graph: ir.Graph) -> "Names":

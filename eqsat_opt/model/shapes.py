@@ -95,7 +95,7 @@ def typical_sizes(
     def determined(name: str) -> bool:
         formula = formula_of(name)
         if name not in sizes and formula and all(determined(a) for dim in formula.operands for a in atoms_of(dim)):
-            sizes[name] = sizes.__missing__(name)
+            sizes[name] = sizes[name]  # Computed, and now kept.
         return name in sizes
 
     def guess(name: str) -> None:

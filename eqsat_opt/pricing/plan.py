@@ -9,8 +9,10 @@ from eqsat_opt.egraph.emit import Recipe
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import static
 from eqsat_opt.extract.problem import Choice, Extractor, Infeasible, Option, Problem
+from eqsat_opt.model.graphs import NODE_BYTES
 from eqsat_opt.pricing.offers import Cost, Goal, Market, Offer
 
+GROWTH_LIMIT = "growth limit"
 _PORTABLE_WEIGHT = 0.1
 """Where measured prices tie within noise, the portable formula decides."""
 _NOVELTY = 0.01
@@ -21,8 +23,6 @@ _TRANSPOSE_MICROS = 2.0
 """About what a clock can resolve, so that Transposes too small to measure go too."""
 _BYTE_PRICES = tuple(1e-6 * 4**step for step in range(12))
 """Microseconds for each byte of the file, tried in turn until the file is small enough."""
-NODE_BYTES = 160
-"""About what a new node takes in the file."""
 _LAYOUT_RULES = {"commute", "view-compose"}
 
 
@@ -47,8 +47,8 @@ class Plan:
     offers: list[Offer]
     """Those chosen. Each comes after what it needs."""
     choice: Choice
-    is_cramped: bool = False
-    """Whether a cheaper plan would have grown the file too much."""
+    limit: str | None = None
+    """What kept it from being cheaper."""
 
     @property
     def recipes(self) -> list[Recipe]:
@@ -97,7 +97,7 @@ class Planner:
                 blocked = [goals[index] for index in error.eclasses]
                 raise Blocked({goal.eclass for goal in blocked if isinstance(goal, Goal)}) from None
             chosen = [self.offers[index] for index in choice.options.values() if index < len(self.offers)]
-            plan = Plan(chosen, choice, is_cramped=byte_price > 0)
+            plan = Plan(chosen, choice, choice.limit or (GROWTH_LIMIT if byte_price else None))
             if room is None or _file_bytes(plan.recipes) <= room:
                 break
         return plan

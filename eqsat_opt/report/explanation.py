@@ -10,7 +10,7 @@ from eqsat_opt.model.files import clone
 from eqsat_opt.model.graphs import constant_of
 from eqsat_opt.model.regions import regions
 from eqsat_opt.model.shapes import infer_shapes
-from eqsat_opt.optimizer import Outcome
+from eqsat_opt.outcome import Outcome
 from eqsat_opt.prediction import plan_as_written
 from eqsat_opt.report.spending import time_by_node, time_by_op
 from eqsat_opt.report.transposes import KeptTranspose, kept_transposes, typical_shape

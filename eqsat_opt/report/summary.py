@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from eqsat_opt.model.graphs import all_graphs
-from eqsat_opt.optimizer import Outcome
-from eqsat_opt.passes import GROWTH_LIMIT
+from eqsat_opt.outcome import Outcome
 
 
 @dataclass(frozen=True)
@@ -65,19 +64,21 @@ def op_counts(model: ir.Model) -> dict[str, int]:
 
 
 def summarize(outcome: Outcome) -> Report:
-    candidate, race, check = outcome.candidate, outcome.race, outcome.check
+    candidate, race, checks = outcome.candidate, outcome.race, outcome.checks
     before = outcome.predicted_input.cost
     after = candidate.plan.cost if candidate else before
-    measured = searched = None
+    measured = searched = checked = None
     if race:
         speedup = race.after.speedup
         micros = (timing.microseconds.value for timing in (race.before, race.after))
         measured = Measured(next(micros), next(micros), speedup.value, (speedup.low, speedup.high), race.entrants)
     if candidate:
-        first, choice = outcome.passes[0], candidate.plan.choice
+        first = outcome.passes[0]
         limit = candidate.search.saturated.limit if outcome.job.settings.search == "saturate" else None
-        stop = choice.limit or (GROWTH_LIMIT if candidate.plan.is_cramped else outcome.limit)
-        searched = Searched(first.search.saturated.growth, limit, choice.gap, stop)
+        searched = Searched(first.search.saturated.growth, limit, first.plan.choice.gap, outcome.limit)
+    if checks:
+        regions, error = sum(len(check.regions) for check in checks), max(check.max_error for check in checks)
+        checked = Checked(regions, checks[-1].whole == "passed", error)
     return Report(
         prices=outcome.job.prices.description,
         ops_before=op_counts(outcome.job.reference),
@@ -86,6 +87,6 @@ def summarize(outcome: Outcome) -> Report:
         measured=measured,
         rules=dict(outcome.rule_counts.most_common()),
         search=searched,
-        check=Checked(len(check.regions), check.whole == "passed", check.max_error) if check else None,
+        check=checked,
         notes=list(dict.fromkeys(outcome.notes)),
     )

@@ -18,7 +18,7 @@ def test_a_classifier_returns_maps(opset):
     assert op_counts(after) == {"Softmax": 1, "ZipMap": 1}
     assert after.graph.output == before.graph.output
     assert run(after, feeds) == run(before, feeds)
-    assert result.outcome.check.whole == "passed"
+    assert result.report.check.whole_model
 
 
 def test_scores_in_a_map_may_differ_by_rounding():

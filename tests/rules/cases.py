@@ -59,6 +59,7 @@ class Case(NamedTuple):
         # Rules that have nothing to do with the case would only offer it other terms to match.
         others = [r.name for r in RULES if r is not rule and (r.measured or r.respells or not r.exact)]
         result = eqsat_opt.optimize(before, cost_model=RandomCosts(0), disable_rules=others, check=False)
+        assert rule in result.outcome.job.space.rules
         assert_equivalent(before, result.to_proto(), BINDINGS)
         if self.fires:
             assert eqsat_opt.check_rule(rule, before)

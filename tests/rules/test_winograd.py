@@ -1,8 +1,14 @@
-from tests.rules.cases import each, rule_cases
+import pytest
+
+import eqsat_opt
+from eqsat_opt.costs.signature import Price
+from eqsat_opt.costs.work import work
+from tests.rules.cases import Case, each, model, rule_cases
+from tests.support import assert_equivalent, op_counts
 
 CASES = [
     *rule_cases(
-        "winograd",
+        "winograd-tiles",
         "float[1,128,8,7] x, float[128,128,3,3] w, float[128] wb",
         fires=["y = Conv<pads=[1,1,1,1]>(x, w, wb)", "y = Conv<pads=[2,4,2,4], dilations=[1,2]>(x, w)"],
         stays="y = Conv<strides=[2,2]>(x, w)",
@@ -18,6 +24,7 @@ CASES = [
         ],
         stays=["y = Conv<strides=[2,1]>(x, w)", "y = Conv<dilations=[2,1]>(x, w)"],
     ),
+    Case("winograd-rows", True, "float[1,48,7,W] x, float[48,48,3,3] w", "y = Conv<pads=[1,1,1,1]>(x, w)", opset=9),
     *rule_cases(
         "winograd-activation",
         "float[1,48,8,7] x, float[48,48,3,3] w, float[48,48,1,3] w1",
@@ -30,3 +37,20 @@ CASES = [
 @each(CASES)
 def test_rule(case):
     case.check()
+
+
+class Multiplications:
+    def prices(self, signatures):
+        def price(signature):
+            return [Price(sum(work(signature, step).flops for step in signature.steps) / 1000)]
+
+        return {signature: [] if signature.crossing else price(signature) for signature in signatures}
+
+
+@pytest.mark.parametrize(("opset", "is_rewritten"), [(9, False), (13, True)])
+def test_strips_fit_an_image_of_any_height(opset, is_rewritten):
+    """Before opset 10, a Slice can't crop to a computed size."""
+    before = model("float[N,48,H,W] x, float[48,48,3,3] w", "c = Conv<pads=[1,1,1,1]>(x, w); y = Relu(c)", opset)
+    result = eqsat_opt.optimize(before, cost_model=Multiplications(), input_shapes={"x": (1, 48, 64, 64)}, check=False)
+    assert (op_counts(result.to_proto())["Conv"] > 1) == is_rewritten
+    assert_equivalent(before, result.to_proto(), [{"H": height, "W": 3} for height in range(1, 10)])

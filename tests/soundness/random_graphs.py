@@ -100,7 +100,7 @@ def check_seed(seed):
         if "meets the demands" in str(error) and settings.keys() & {"forbid", "max_rank"}:
             return set(), set()
         raise
-    candidate, replayed = result.outcome.candidate, Counter()
+    candidate, replayed = result.outcome.passes[0], Counter()
     rewrites = candidate.search.saturated.rewrites
     for rewrite in g.sample(rewrites, len(rewrites)):
         if replayed[rewrite.rule] < _REPLAYS_PER_RULE:
@@ -110,7 +110,7 @@ def check_seed(seed):
     after = result.to_proto()
     assert op_counts(after).keys().isdisjoint(settings.get("forbid", ()))
     assert_equivalent(before, after, g.bindings, tolerance=5e-2 if g.dtype == np.float16 else 1e-3)
-    return set(candidate.rule_counts), set(+replayed)
+    return set(result.outcome.rule_counts), set(+replayed)
 
 
 def main(count, first=0):

@@ -1,0 +1,56 @@
+"""A model, and how it came about."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import onnx_ir as ir
+
+from eqsat_opt.job import Job
+from eqsat_opt.model.check import CheckResult
+from eqsat_opt.model.regions import same_nodes
+from eqsat_opt.prediction import predict_latency
+from eqsat_opt.pricing.plan import Plan
+from eqsat_opt.race import Race
+from eqsat_opt.search import Candidate
+
+
+@dataclass
+class Outcome:
+    job: Job
+    simplified: ir.Model
+    ceiling: int
+    """The most bytes that the result may take."""
+    passes: list[Candidate] = field(default_factory=list)
+    """The first was searched from `simplified`, and each other from the one before. With none, the input stays."""
+    body_rules: Counter[str] = field(default_factory=Counter)
+    limit: str | None = None
+    """What kept the extractor from a cheaper graph."""
+    race: Race | None = None
+    checks: list[CheckResult] = field(default_factory=list)
+    """Those that the passes passed."""
+    notes: list[str] = field(default_factory=list)
+    """What was given up, and why."""
+
+    @property
+    def candidate(self) -> Candidate | None:
+        return self.passes[-1] if self.passes else None
+
+    @property
+    def model(self) -> ir.Model:
+        if self.candidate is None:
+            return self.job.baseline
+        # The extractor orders nodes as it likes, and a model that needs no change should get none.
+        return self.simplified if same_nodes(self.simplified, self.candidate.model) else self.candidate.model
+
+    @property
+    def rule_counts(self) -> Counter[str]:
+        return sum((each.rule_counts for each in self.passes), self.body_rules if self.passes else Counter())
+
+    @cached_property
+    def predicted_input(self) -> Plan:
+        return predict_latency(self.job, self.job.baseline)
+
+    def keep_input(self, reason: str) -> None:
+        self.passes, self.checks = [], []
+        self.notes.append(f"{reason}, so the input stays")
