@@ -9,7 +9,7 @@ from typing import NamedTuple
 _MOST_RUNS = 15
 _BUDGET_SECONDS = 0.006
 _HEAVY_MICROS = 30_000
-_STEADY = 0.025
+_STEADY, _DISTURBED = 0.025, 0.08
 # A thread's own clock ticks too coarsely on Windows to show whether it was interrupted.
 _thread_time = time.perf_counter if sys.platform == "win32" else time.thread_time
 
@@ -44,7 +44,8 @@ def repeat(run: Callable[[], object], prepare: Callable[[], None] = lambda: None
         elapsed = time.perf_counter() - start
         runs.append(Run(elapsed * 1e6, min(1.0, (_thread_time() - thread) / elapsed)))
         micros, spread = summarize([each.micros for each in runs])
-        if len(runs) < (2 if micros > _HEAVY_MICROS else 3 if micros > 100 else 5):
+        is_disturbed = spread > _DISTURBED * micros + 1
+        if len(runs) < (2 if micros > _HEAVY_MICROS else 3 if micros > 100 else 5) + 4 * is_disturbed:
             continue
         if spread <= _STEADY * micros + 1 or len(runs) == _MOST_RUNS or time.perf_counter() > deadline:
             return runs

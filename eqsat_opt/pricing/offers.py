@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property
+from math import inf
 from typing import NamedTuple
 
 from eqsat_opt.costs.portable import formula
@@ -185,6 +186,13 @@ class Market:
                     losses[id(tail)] = fused.micros - apart
         return losses
 
+    def _novel_spread(self, kernel: Kernel) -> float:
+        """A chain is no more in doubt than those of its parts that the model doesn't run already."""
+        if kernel.parts:
+            return sum(map(self._novel_spread, kernel.parts))
+        is_familiar = kernel.recipes[0].spelling in self._familiar
+        return 0.0 if is_familiar else max((price.spread for price in self._part(kernel)), default=inf)
+
     def _part(self, kernel: Kernel) -> list[Price]:
         return [self._steadied(kernel, price) for price in self._prices.get(kernel.signature or self._signer.alias, ())]
 
@@ -200,7 +208,8 @@ class Market:
         for index, price in enumerate(prices):
             goal = Goal(kernel.eclass, State.NATIVE if price.native_output else State.COMPUTED)
             needs = tuple(self._need(read, position, price, prices) for position, read in kernel.reads.items())
-            own = self._cost(signature, self._levelled(kernel, self._steadied(kernel, price)))
+            settled = self._levelled(kernel, self._steadied(kernel, price))
+            own = self._cost(signature, settled._replace(spread=min(price.spread, self._novel_spread(kernel))))
             cost = Cost.total([own, Cost(self._fusion_losses.get(id(kernel), 0.0)), *arithmetic])
             if all(recipe.spelling in self._familiar for recipe in recipes):
                 cost = cost._replace(spread=0.0)  # The model does this work already, so an error cancels.
