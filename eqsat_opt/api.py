@@ -91,7 +91,7 @@ def profile(models: ModelSource | Iterable[ModelSource] = (), **settings: Any) -
         raise EqsatError(f"profile needs a target that it can measure, not {prices.description}")
     sources = [models] if isinstance(models, str | PathLike | onnx.ModelProto | ir.Model) else list(models)
     for job in [Job.open(source, chosen, prices) for source in sources]:
-        job.search(prepare(job).simplified).price(prices.costs)
+        optimize_job(job)
         predict_latency(job, job.baseline)
     if not sources:
         measure_general(prices.costs)

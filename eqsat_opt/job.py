@@ -101,6 +101,10 @@ class Job:
         return make_feeds(self.reference, self.settings.input_shapes, self.settings.input_data)
 
     @property
+    def races(self) -> bool:
+        return self.settings.race and self.prices.target is not None
+
+    @property
     def space(self) -> Space:
         return self.settings.space(self.prices.measured)
 

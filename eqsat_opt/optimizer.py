@@ -90,7 +90,7 @@ def _pass(outcome: Outcome, start: ir.Model, space: Space) -> Space | None:
         outcome.limit = outcome.limit or best.plan.limit
         is_new = not same_nodes(outcome.model if outcome.passes else start, best.model)
         goes_on = is_new and _goes_on(outcome, best)
-        if not goes_on and job.settings.race and job.prices.target:
+        if not goes_on and job.races:
             if (winner := _race(outcome, chooser, best)) is None:
                 return None
             best = winner
@@ -109,7 +109,7 @@ def _goes_on(outcome: Outcome, last: Candidate) -> bool:
     settings = outcome.job.settings
     if settings.search == "greedy":
         return True
-    is_reproducible = outcome.job.prices.target is None and settings.cost_model is None and settings.extractor == "ilp"
+    is_reproducible = not outcome.job.races and settings.cost_model is None and settings.extractor == "ilp"
     return is_reproducible and not (last.search.saturated.limit or outcome.limit)
 
 
