@@ -17,8 +17,8 @@ from eqsat_opt.job import Job
 from eqsat_opt.model.runtime import refusals, staged
 from eqsat_opt.optimizer import prepare
 from eqsat_opt.prediction import predict_latency
-from eqsat_opt.pricing.offers import Cost
 from eqsat_opt.pricing.plan import is_rewritten
+from eqsat_opt.pricing.quotes import Cost
 from eqsat_opt.search import Candidate
 from eqsat_opt.timing import time_models
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from eqsat_opt.egraph.emit import Recipe
 from eqsat_opt.extract.ilp import IlpExtractor
 from eqsat_opt.job import Job
-from eqsat_opt.pricing.offers import Cost, Market
+from eqsat_opt.pricing.offers import Market
 from eqsat_opt.pricing.plan import Blocked, Plan, Planner
+from eqsat_opt.pricing.quotes import Cost
 from eqsat_opt.search import Candidate, Search
 
 NOISE = 0.015

@@ -12,23 +12,16 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property
-from math import inf
 from typing import NamedTuple
 
-from eqsat_opt.costs.portable import formula
 from eqsat_opt.costs.signature import CostModel, Price, Signature
-from eqsat_opt.costs.work import PRODUCTS
 from eqsat_opt.egraph.dialect import Spelling
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.model.dims import Sizes
 from eqsat_opt.pricing.kernels import Kernel, Read, fused_kernels, single_kernels
+from eqsat_opt.pricing.quotes import Cost, Quotes
 from eqsat_opt.pricing.signatures import Signer
 from eqsat_opt.pricing.ways import Path, Ways
-
-_NOISE = 0.2
-_STREAMING_DOUBT = 0.08
-_FUSED_SHARE = 0.7
-_SURELY_FASTER = 0.6
 
 
 class State(Enum):
@@ -43,20 +36,6 @@ class Goal(NamedTuple):
     eclass: int
     state: Hashable
     """A `State`, or a key for an op with several outputs, which they pay for together."""
-
-
-class Cost(NamedTuple):
-    micros: float = 0.0
-    spread: float = 0.0
-    estimated: float = 0.0
-    """The part of `micros` that was not measured."""
-    portable: float = 0.0
-    transposes: float = 0.0
-    """How many Transposes it has that the target does not absorb for free."""
-
-    @staticmethod
-    def total(costs: Sequence["Cost"]) -> "Cost":
-        return Cost(*map(sum, zip(*costs, strict=True)))
 
 
 class Offer(NamedTuple):
@@ -79,27 +58,16 @@ class Market:
     def __init__(self, ways: Ways, sizes: Sizes, costs: CostModel) -> None:
         self.ways, self._signer = ways, Signer(ways, sizes)
         kernels = single_kernels(ways, self._signer)
-        own = {kernel.signature for kernel in kernels if kernel.is_original}
-        self._familiar = {kernel.recipes[0].spelling for kernel in kernels if kernel.signature in own}
-        self._as_written = {k.recipes[0].source.site: k for k in kernels if k.is_original and not k.multiplies}
         if fused := getattr(costs, "fused", None):
             kernels += fused_kernels(kernels, ways, self._signer, fused)
         self._steps: dict[Spelling, list[Signature]] = {}
-        self._formulas: dict[Signature, float] = {}
-        live = [k.signature for k in kernels if k.signature and not self._is_fixed(k.eclass)]
-        self._prices: dict[Signature, Sequence[Price]] = dict(costs.prices(dict.fromkeys([self._signer.alias, *live])))
-        self._fusion_losses = self._losses(kernels)
+        self._quotes = Quotes(ways, kernels, costs, self._signer.alias)
         self.offers = [Offer(Goal(eclass, State.COMPUTED), ()) for eclass in ways.given]
         self.offers += [offer for kernel in kernels for offer in self._kernel_offers(kernel)]
         self.roots = [self._ready(eclass) for eclass in ways.roots]
         conversions = list(self._conversions())
-        wanted = dict.fromkeys(s for conversion in conversions for s in conversion.signatures)
-        self._prices |= costs.prices([signature for signature in wanted if signature not in self._prices])
+        self._quotes.ask(signature for conversion in conversions for signature in conversion.signatures)
         self.offers += [offer for conversion in conversions if (offer := self._priced(conversion))]
-
-    @property
-    def prices(self) -> Mapping[Signature, Sequence[Price]]:
-        return self._prices
 
     @cached_property
     def pace(self) -> float:
@@ -108,31 +76,12 @@ class Market:
         total = Cost.total(own)
         return total.micros / total.portable if total.portable else 1.0
 
-    def _is_fixed(self, eclass: int) -> bool:
-        """Whether the target computes it only once. The portable formula assumes no such thing."""
-        return self.ways.dialect.measured and self.ways.family[eclass] in self.ways.fixed
+    @cached_property
+    def _alias_cost(self) -> Cost:
+        return self._quotes.cost(self._signer.alias, self._quotes.prices(self._signer.alias, ())[0])
 
     def _ready(self, eclass: int) -> Goal:
         return Goal(eclass, State.READY if self.ways.neighbours(eclass) else State.COMPUTED)
-
-    def _cost(self, signature: Signature, price: Price) -> Cost:
-        if signature not in self._formulas:
-            self._formulas[signature] = formula(signature._replace(crossing=None))
-        is_plain_crossing = signature.crossing and signature.steps[0].op_type == "Identity"
-        portable = 0.0 if is_plain_crossing else self._formulas[signature]
-        # What only streams data depends on the cache's state, which a probe can only guess.
-        streams = self.ways.dialect.measured and PRODUCTS.isdisjoint(signature.op_types)
-        transposes = signature.op_types.count("Transpose") if price.micros else 0
-        spread = max(2 * price.spread, _STREAMING_DOUBT * price.micros) if streams else price.spread
-        return Cost(price.micros, spread, price.micros * price.estimated, portable, transposes)
-
-    def _prices_of(self, signature: Signature, recipes: Path) -> Sequence[Price]:
-        if recipes and self._is_fixed(recipes[-1].eclass):
-            return [Price(0.0)]
-        prices = self._prices[signature]
-        if not prices and not signature.crossing and all(recipe.spelling.is_original for recipe in recipes):
-            return [Price(formula(signature), estimated=True)]  # It may run in the model though it fails alone.
-        return prices
 
     def _need(self, read: Read, position: int, price: Price, prices: Sequence[Price]) -> Goal:
         if position in price.native_inputs:
@@ -144,75 +93,18 @@ class Market:
             return Goal(read.eclass, State.COMPUTED)
         return self._ready(read.eclass)
 
-    def _steadied(self, kernel: Kernel, price: Price) -> Price:
-        """A fused chain takes longer than its slower part and less than both, unless it measures clearly otherwise.
-
-        Among thousands of measurements, the extractor would find every one that noise has put outside those bounds.
-        """
-        parts = [min(prices, key=lambda each: each.micros, default=None) for prices in map(self._part, kernel.parts)]
-        if not parts or not all(parts):
-            return price
-        low, light = sorted((part.micros for part in parts if part), reverse=True)
-        high = low + _FUSED_SHARE * light
-        plausible = (1 - _NOISE) * low <= price.micros <= high + _NOISE * low + (1 - _FUSED_SHARE) * light / 2
-        return price._replace(micros=min(max(price.micros, low), high)) if plausible else price
-
-    def _levelled(self, kernel: Kernel, price: Price) -> Price:
-        """The same op in another shape is no cheaper than the model's own, unless it measures clearly otherwise."""
-        own = self._as_written.get(kernel.recipes[0].source.site)
-        if own is None or own.op_types != kernel.op_types or not self.ways.dialect.measured:
-            return price
-        alike = (each.micros for each in self._part(own) if each.native_output == price.native_output)
-        usual = min(alike, default=0.0)
-        return price._replace(micros=usual) if _SURELY_FASTER * usual <= price.micros < usual else price
-
-    def _losses(self, kernels: Sequence[Kernel]) -> dict[int, float]:
-        """What fusions that are slower than their parts add, by the id of the kernel that they end with.
-
-        The runtime can't be told to leave them apart, so the last part pays, wherever it is the only reader. With
-        symbolic sizes, it seldom knows as much about shapes in a model as in a probe, and then doesn't fuse.
-        """
-        family, readers = self.ways.family, defaultdict(set)
-        for kernel in (kernel for kernel in kernels if kernel.is_original and not kernel.parts):
-            for read in kernel.reads.values():
-                readers[family[read.eclass]].add(read.site)
-        losses = {}
-        for chain in (kernel for kernel in kernels if kernel.parts and kernel.is_static and not kernel.multiplies):
-            head, tail = chain.parts
-            fused, *parts = (min(self._part(each), default=None) for each in (chain, head, tail))
-            if fused and all(parts) and len(readers[family[head.eclass]]) == 1:
-                apart = sum(part.micros for part in parts if part)
-                if fused.micros - 2 * fused.spread > (1 + _NOISE) * apart + 1:
-                    losses[id(tail)] = fused.micros - apart
-        return losses
-
-    def _novel_spread(self, kernel: Kernel) -> float:
-        """A chain is no more in doubt than those of its parts that the model doesn't run already."""
-        if kernel.parts:
-            return sum(map(self._novel_spread, kernel.parts))
-        is_familiar = kernel.recipes[0].spelling in self._familiar
-        return 0.0 if is_familiar else max((price.spread for price in self._part(kernel)), default=inf)
-
-    def _part(self, kernel: Kernel) -> list[Price]:
-        return [self._steadied(kernel, price) for price in self._prices.get(kernel.signature or self._signer.alias, ())]
-
     def _kernel_offers(self, kernel: Kernel) -> Iterator[Offer]:
         signature, recipes = kernel.signature or self._signer.alias, kernel.recipes
         root = recipes[-1].spelling.root
         if kernel.signature is None and not kernel.is_original:
             return
-        arithmetic = [self._cost(self._signer.alias, self._prices_of(self._signer.alias, ())[0])] * sum(
-            _node_count(step) for recipe in recipes for step in recipe.spelling.steps if step.kind == "Dims"
-        )
-        prices = self._prices_of(signature, recipes)
+        vectors = (step for recipe in recipes for step in recipe.spelling.steps if step.kind == "Dims")
+        arithmetic = [self._alias_cost] * sum(map(_node_count, vectors))
+        prices = self._quotes.prices(signature, recipes)
         for index, price in enumerate(prices):
             goal = Goal(kernel.eclass, State.NATIVE if price.native_output else State.COMPUTED)
             needs = tuple(self._need(read, position, price, prices) for position, read in kernel.reads.items())
-            settled = self._levelled(kernel, self._steadied(kernel, price))
-            own = self._cost(signature, settled._replace(spread=min(price.spread, self._novel_spread(kernel))))
-            cost = Cost.total([own, Cost(self._fusion_losses.get(id(kernel), 0.0)), *arithmetic])
-            if all(recipe.spelling in self._familiar for recipe in recipes):
-                cost = cost._replace(spread=0.0)  # The model does this work already, so an error cancels.
+            cost = Cost.total([self._quotes.kernel_cost(kernel, price), *arithmetic])
             if "parts" in root.attrs or ("node" in root.attrs and len(root["node"].outputs) > 1):
                 together = Goal(-1, (root.attrs.get("node") or (id(signature), *root.args), needs, index))
                 yield Offer(together, needs, (), cost)
@@ -291,10 +183,10 @@ class Market:
     def _priced(self, conversion: _Conversion) -> Offer | None:
         costs = []
         for signature in conversion.signatures:
-            plain = [p for p in self._prices_of(signature, conversion.offer.recipes) if not p.follows]
+            plain = [p for p in self._quotes.prices(signature, conversion.offer.recipes) if not p.follows]
             if not plain:
                 return None
-            costs.append(self._cost(signature, plain[0]))
+            costs.append(self._quotes.cost(signature, plain[0]))
         cost = Cost.total(costs)
         is_familiar = any(recipe.spelling.is_original for recipe in conversion.offer.recipes)
         return conversion.offer._replace(cost=cost._replace(spread=0.0) if is_familiar else cost)

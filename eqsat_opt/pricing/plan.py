@@ -10,7 +10,8 @@ from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import static
 from eqsat_opt.extract.problem import Choice, Extractor, Infeasible, Option, Problem
 from eqsat_opt.model.graphs import NODE_BYTES
-from eqsat_opt.pricing.offers import Cost, Goal, Market, Offer
+from eqsat_opt.pricing.offers import Goal, Market, Offer
+from eqsat_opt.pricing.quotes import Cost
 
 GROWTH_LIMIT = "growth limit"
 _PORTABLE_WEIGHT = 0.1
