@@ -1,45 +1,57 @@
-"""Prints how long eqsat-opt takes beside onnxsim and onnxslim: whole processes, from file to file, in one run."""
+"""Prints how long eqsat-opt's command takes beside those of onnxsim and onnxslim, in turns."""
 
 import os
+import subprocess
+import sys
 import tempfile
+import time
+from pathlib import Path
 from statistics import geometric_mean
 
 import common
 
-from eqsat_opt.compare.contenders import select, variant
-from eqsat_opt.compare.contest import Setup, compare
-from eqsat_opt.compare.results import Comparison
+from eqsat_opt.paths import inputs_beside
 
 RATIOS = [("portable", "onnxsim"), ("portable", "onnxslim"), ("default", "onnxslim")]
+
+
+def seconds(program: str, *arguments: object, cache: str) -> float:
+    command = [Path(sys.executable).with_name(program), *map(str, arguments)]
+    start = time.perf_counter()
+    subprocess.run(command, env=os.environ | {"EQSAT_OPT_CACHE": cache}, capture_output=True, check=True)
+    return time.perf_counter() - start
+
+
+def figures(model: Path, rounds: int, with_default: bool) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as cold:
+        out, data = Path(cold, "out.onnx"), inputs_beside(model)
+        quick = {
+            "onnxsim": ["onnxsim", model, out],
+            "onnxslim": ["onnxslim", model, out],
+            "portable": ["eqsat-opt", model, "-o", out, "--target", "portable", "--no-check"],
+        }
+        turns = [{name: seconds(*command, cache=cold) for name, command in quick.items()} for _ in range(rounds)]
+        times = {name: min(turn[name] for turn in turns) for name in quick}
+        if with_default:
+            inputs = ["--input-data", data] if data else []
+            times["default"] = seconds("eqsat-opt", model, "-o", out, *inputs, cache=cold)
+    ratios = {f"{a} / {b}": times[a] / times[b] for a, b in RATIOS if a in times}
+    return {f"{name}, s": value for name, value in times.items()} | ratios
 
 
 def main() -> None:
     parser = common.corpus_parser(__doc__)
     parser.add_argument("--portable-only", action="store_true", help="leave out the default run, which profiles")
+    parser.add_argument("--rounds", type=int, default=1, help="the fastest counts; the default run is made once")
     args = parser.parse_args()
 
-    ours = [variant("portable", target="portable", check=False), *[variant("default")] * (not args.portable_only)]
-    contenders = select(["onnxsim", "onnxslim"], ours)
-    setup = Setup(timing=False, predict=False)
-    results = Comparison(machine=setup.machine)
+    table = {}
     for path in common.models(args):
-        with tempfile.TemporaryDirectory() as cold:
-            os.environ["EQSAT_OPT_CACHE"] = cold
-            results.rows += compare([path], contenders, setup, common.log).rows
-
-    table: dict[str, dict[str, float]] = {}
-    for model, rows in results.by_model().items():
-        seconds = {row.contender: row.process_seconds for row in rows if row.process_seconds and not row.failed}
-        ratios = {f"{a} / {b}": seconds[a] / seconds[b] for a, b in RATIOS if a in seconds and b in seconds}
-        table[model] = {f"{name}, s": value for name, value in seconds.items()} | ratios
-    columns = list(dict.fromkeys(name for figures in table.values() for name in figures))
-    table["geometric mean"] = {name: geometric_mean(f[name] for f in table.values() if name in f) for name in columns}
-    common.print_table(
-        ["Model", *columns],
-        ([model, *(f"{f[name]:.2f}" if name in f else "failed" for name in columns)] for model, f in table.items()),
-    )
+        table[path.stem] = row = figures(path, args.rounds, not args.portable_only)
+        common.log(f"{path.stem}: " + ", ".join(f"{name} {value:.2f}" for name, value in row.items()))
+    table["geometric mean"] = {name: geometric_mean(each[name] for each in table.values()) for name in row}
+    common.print_table(["Model", *row], ([model, *(f"{f[name]:.2f}" for name in row)] for model, f in table.items()))
     print("\nportable is `--target portable --no-check`. default starts with an empty cache.")
-    common.print_notes(results)
 
 
 if __name__ == "__main__":

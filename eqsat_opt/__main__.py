@@ -1,3 +1,3 @@
-from eqsat_opt.cli import main
+from eqsat_opt.cli import run
 
-main()
+run()

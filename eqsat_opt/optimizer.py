@@ -4,6 +4,9 @@ Saturation is bounded by budgets for each node of the model, so a search from it
 results are reproducible, such passes go on until one changes nothing.
 """
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -26,6 +29,18 @@ _ATTEMPTS = 6
 _MOST_PASSES = {"saturate": 8, "greedy": 200}
 
 
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """A search makes millions of small objects that live to its end, and the collector would keep scanning them."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000 if thresholds[0] else 0)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@_rare_collections()
 def optimize_job(job: Job) -> Outcome:
     outcome, space = prepare(job), job.space
     start = outcome.simplified

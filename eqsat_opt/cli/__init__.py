@@ -1,6 +1,8 @@
 """The command line, a thin layer over the Python interface. Commands import what is heavy only when they run."""
 
+import atexit
 import gc
+import os
 import sys
 from collections.abc import Sequence
 
@@ -40,9 +42,27 @@ _others.add_typer(costs.app, name="costs")
 
 def main(arguments: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    gc.set_threshold(200_000)  # A run makes millions of small objects that all live to its end.
     try:
         (_others if words[0] in _COMMANDS else _default)(words, prog_name="eqsat-opt")
     except (EqsatError, OSError, MemoryError) as error:  # Any stage can run out of scratch space or memory.
         say(f"eqsat-opt: {str(error) or 'out of memory'}", err=True)
         sys.exit(1)
+
+
+def run() -> None:
+    """The program. After a success it ends without freeing its objects one by one, which takes up to seconds."""
+    gc.set_threshold(200_000)  # Imports and reports make as many lasting objects as a search does.
+    succeeded = False
+
+    @atexit.register  # Handlers run in reverse, so those that stop workers and remove files come first.
+    def leave() -> None:
+        if succeeded:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(0)
+
+    try:
+        main()
+    except SystemExit as end:
+        succeeded = not end.code
+        raise
