@@ -4,17 +4,11 @@ from pathlib import Path
 
 import common
 
-import eqsat_opt.rules
 from eqsat_opt.compare import render
-from eqsat_opt.compare.contenders import SAVED_TABLE, Contender, select, variant
+from eqsat_opt.compare.contenders import SAVED_TABLE, select
 from eqsat_opt.compare.contest import Setup, compare
 from eqsat_opt.compare.results import Comparison, Row
 from eqsat_opt.errors import EqsatError
-
-
-def without_each_family() -> list[Contender]:
-    families = dict.fromkeys(rule.family for rule in eqsat_opt.rules.RULES)
-    return [variant(f"no-{family}", disable_rules=[family]) for family in families]
 
 
 def resume(path: Path | None, setup: Setup) -> Comparison:
@@ -53,15 +47,13 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--only", type=common.names, default=[], metavar="NAME,...", help="only these contenders")
     parser.add_argument("--saved-table", action="store_true", help="add: profile, then optimize with --cost-table")
-    parser.add_argument("--families", action="store_true", help="no peers, but eqsat-opt without each rule family")
     parser.add_argument("--predict", action="store_true", help="also record each result's predicted cost")
     parser.add_argument("--seconds", type=float, default=4, help="for timing all the contenders on one model")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the optimized models, and reuse the peers'")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE.json", help="saved after each model; a run resumes")
     args = parser.parse_args()
 
-    extra = [SAVED_TABLE] * args.saved_table + (without_each_family() if args.families else [])
-    contenders = select(args.only or (["copy", "eqsat-opt"] if args.families else []), extra)
+    contenders = select(args.only, [SAVED_TABLE] * args.saved_table)
     setup = Setup(args.target, args.threads, seconds=args.seconds, predict=args.predict, keep=args.keep)
     results = resume(args.output, setup)
     for path in common.models(args):

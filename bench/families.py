@@ -1,0 +1,57 @@
+"""Prints what each family of rules contributes: how much faster a model gets with it than without it.
+
+Each variant is the choice of one search under the model's own table, with no race.
+"""
+
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import geometric_mean
+
+import common
+
+import eqsat_opt
+from eqsat_opt.costs.targets import Target
+from eqsat_opt.model.feeds import make_feeds
+from eqsat_opt.model.runtime import staged
+from eqsat_opt.paths import inputs_beside
+from eqsat_opt.rules import RULES
+from eqsat_opt.timing import time_models
+
+FAMILY = {rule.name: rule.family for rule in RULES if rule.family != "views"}
+"""The laws of views are left out, since every other family relies on them."""
+
+
+def contributions(path: Path, seconds: float) -> dict[str, float]:
+    """For each family that the result uses."""
+    data = inputs_beside(path)
+    settings = {"cost_table": eqsat_opt.profile(path, input_data=data), "input_data": data, "check": False}
+    whole = eqsat_opt.Saturation(path, **settings).extract()
+    used = list(dict.fromkeys(FAMILY[name] for name in whole.outcome.rule_counts if name in FAMILY))
+    models = [whole.model, *(eqsat_opt.Saturation(path, disable_rules=f, **settings).extract().model for f in used)]
+    with ExitStack() as stack:
+        sources = [stack.enter_context(staged(model)) for model in models]
+        feeds = make_feeds(whole.outcome.job.reference, {}, data)[0]
+        _, *timings = time_models(sources, Target(), feeds, sessions=3, seconds=seconds)
+    return {family: 1 / timing.speedup.value for family, timing in zip(used, timings, strict=True)}
+
+
+def main() -> None:
+    parser = common.corpus_parser(__doc__)
+    parser.add_argument("--seconds", type=float, default=3, help="for timing all the variants of one model")
+    args = parser.parse_args()
+
+    found = {}
+    for path in common.models(args):
+        found[path.stem] = gains = contributions(path, args.seconds)
+        common.log(f"{path.stem}: " + ", ".join(f"{family} {gain:.3f}" for family, gain in gains.items()))
+    lines = []
+    for family in dict.fromkeys(FAMILY.values()):
+        gains = {model: each[family] for model, each in found.items() if family in each}
+        mean = geometric_mean(gains.get(model, 1.0) for model in found)
+        best = sorted(gains, key=gains.__getitem__, reverse=True)[:3]
+        lines.append([family, str(len(gains)), f"{mean:.3f}", ", ".join(f"{m} {gains[m]:.2f}" for m in best)])
+    common.print_table(["Family", "Models", "Geometric mean", "Largest"], lines)
+
+
+if __name__ == "__main__":
+    common.run(main)
