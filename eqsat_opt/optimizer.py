@@ -15,8 +15,7 @@ from eqsat_opt.candidates import Chooser
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.job import Job
 from eqsat_opt.model.bodies import rewrite_bodies
-from eqsat_opt.model.graphs import Names, all_graphs, file_bytes, subgraphs
-from eqsat_opt.model.regions import same_nodes
+from eqsat_opt.model.graphs import Names, all_graphs, file_bytes, same_nodes, subgraphs
 from eqsat_opt.model.runtime import CannotRun
 from eqsat_opt.model.shapes import shape_of
 from eqsat_opt.outcome import Outcome
@@ -103,7 +102,7 @@ def _pass(outcome: Outcome, start: ir.Model, space: Space) -> Space | None:
         chooser = _chooser(job, start, space, max(outcome.ceiling - file_bytes(start), 0))
         best = chooser.best()
         outcome.limit = outcome.limit or best.plan.limit
-        is_new = not same_nodes(outcome.model if outcome.passes else start, best.model)
+        is_new = not (same_nodes(outcome.model, best.model) if outcome.passes else outcome.earlier_form(best.model))
         goes_on = is_new and _goes_on(outcome, best)
         if not goes_on and job.races:
             if (winner := _race(outcome, chooser, best)) is None:

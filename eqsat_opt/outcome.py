@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from eqsat_opt.job import Job
 from eqsat_opt.model.check import CheckResult
-from eqsat_opt.model.regions import same_nodes
+from eqsat_opt.model.graphs import same_nodes
 from eqsat_opt.prediction import predict_latency
 from eqsat_opt.pricing.plan import Plan
 from eqsat_opt.race import Race
@@ -40,8 +40,12 @@ class Outcome:
     def model(self) -> ir.Model:
         if self.candidate is None:
             return self.job.baseline
-        # The extractor orders nodes as it likes, and a model that needs no change should get none.
-        return self.simplified if same_nodes(self.simplified, self.candidate.model) else self.candidate.model
+        return self.earlier_form(self.candidate.model) or self.candidate.model
+
+    def earlier_form(self, model: ir.Model) -> ir.Model | None:
+        """The input, if the model differs only in order and names. What needs no change should get none."""
+        inputs = [self.simplified] if model.functions else [self.job.baseline, self.simplified]
+        return next((each for each in inputs if same_nodes(each, model)), None)
 
     @property
     def rule_counts(self) -> Counter[str]:

@@ -92,6 +92,32 @@ def attribute_key(attribute: ir.Attr) -> Hashable:
     return bytes(ir.to_proto(attribute).SerializeToString())
 
 
+def same_nodes(one: ir.Model, other: ir.Model) -> bool:
+    """Whether a rewrite left the main graph as it was, but for the order and the names of its nodes and values."""
+    numbers: dict[Hashable, int] = {}
+
+    def numbered(graph: ir.Graph) -> tuple[list[int], list[Hashable]]:
+        results: dict[ir.Value, Hashable] = {}
+
+        def identity(value: ir.Value | None) -> Hashable:
+            if value is None or value in results:
+                return None if value is None else results[value]
+            tensor = constant_of(value)
+            if tensor is None or tensor.dtype == ir.DataType.STRING or not is_small(tensor):
+                return value.name
+            return tensor.dtype, tensor.shape.numpy(), tensor.tobytes()
+
+        nodes = []
+        for node in graph:
+            attributes = frozenset(map(attribute_key, node.attributes.values()))
+            key = (node.op_identifier(), attributes, *map(identity, operands_of(node)))
+            nodes.append(numbers.setdefault(key, len(numbers)))
+            results |= {value: (nodes[-1], index) for index, value in enumerate(node.outputs)}
+        return sorted(nodes), list(map(identity, graph.outputs))
+
+    return len(one.graph) == len(other.graph) and numbered(one.graph) == numbered(other.graph)
+
+
 def release(nodes: Iterable[ir.Node]) -> None:
     """Make the nodes, and those in their bodies, stop counting as users of anything."""
     for node in nodes:

@@ -61,12 +61,6 @@ def regions(before: ir.Model, after: ir.Model) -> list[Region]:
     return result
 
 
-def same_nodes(one: ir.Model, other: ir.Model) -> bool:
-    """Whether a rewrite left all nodes of the main graph as they were, in whatever order."""
-    first, second = ({tuple(_names(node.outputs)): node for node in model.graph} for model in (one, other))
-    return first.keys() == second.keys() and all(_same_node(node, second[key]) for key, node in first.items())
-
-
 def _names(values: Iterable[ir.Value | None]) -> list[str]:
     return [value.name for value in values if value is not None and value.name]
 
