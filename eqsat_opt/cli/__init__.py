@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -52,6 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def run() -> None:
     """The program. After a success it ends without freeing its objects one by one, which takes up to seconds."""
     gc.set_threshold(200_000)  # Imports and reports make as many lasting objects as a search does.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Children and scratch files go too.
     succeeded = False
 
     @atexit.register  # Handlers run in reverse, so those that stop workers and remove files come first.

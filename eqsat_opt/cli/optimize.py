@@ -60,7 +60,7 @@ def optimize(
     ] = False,
     disable_rule: Annotated[list[str] | None, _repeatable("NAME", "A rule or family to leave out.", RULES)] = None,
     max_growth: Annotated[
-        float, Option(metavar="SHARE", help="How much the weights may grow.", rich_help_panel=RULES)
+        float, Option(metavar="SHARE", help="How much the file may grow.", rich_help_panel=RULES)
     ] = 0.25,
     check: Annotated[bool, Option(help="Compare the result with the input.", rich_help_panel=SEARCH)] = True,
     race: Annotated[bool, Option(help="Time the best graphs on a live target.", rich_help_panel=SEARCH)] = True,
