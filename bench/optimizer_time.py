@@ -23,6 +23,7 @@ def seconds(program: str, *arguments: object, cache: str) -> float:
 
 
 def figures(model: Path, rounds: int, with_default: bool) -> dict[str, float]:
+    model.read_bytes()  # Otherwise the first program would pay for the disk.
     with tempfile.TemporaryDirectory() as cold:
         out, data = Path(cold, "out.onnx"), inputs_beside(model)
         quick = {

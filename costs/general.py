@@ -44,6 +44,7 @@ def general_signatures() -> list[Signature]:
     found = [
         *(each for x in images for each in (*_convolutions(x, random), *_crossings(x))),
         *(each for x in some_images for each in (*_spatial(x), *_epilogues(x, random))),
+        *(each for x in images if x.shape[1] in (32, 64, 128, 256) and x.shape[2] > 7 for each in _strips(x, random)),
         *(each for x in signals for each in _audio(x, random)),
         *(each for x in (*rows, *channels_last) for each in _dense(x, random)),
         *(each for x in heads for each in _attention(x)),
@@ -75,6 +76,21 @@ def _convolutions(x: Operand, random: Random) -> Iterator[Signature]:
     yield _conv(x, channels, (random.choice((1, 5, 7)),) * 2, group=channels)
     if channels % 4 == 0 and side in (14, 56):
         yield _conv(x, channels, (3, 3), group=random.choice((2, 4)))
+
+
+def _strips(x: Operand, random: Random) -> Iterator[Signature]:
+    """The steps of a fast convolution, and of an upsampling by phases."""
+    _, channels, side, _ = x.shape
+    rows = random.choice((2, 4, 4))
+    column = weight(channels, 1, rows, 1)
+    spectrum = op("Conv", x, column, weight(channels), group=channels, strides=(rows, 1), pads=(0, 0, rows - 1, 0))
+    strip = spectrum.tensors[-1]
+    yield spectrum
+    for conv in (_conv(strip, channels, (1, 3)), _conv(strip, channels, (1, 1), group=channels)):
+        total = then(conv, "Add", -1, strip)
+        yield from (conv, total, then(total, "Relu", -1))
+    yield from (op("Add", strip, strip), op("Concat", *[strip] * rows, axis=3))
+    yield op("Concat", *[tensor(channels * side * side // 2, 1)] * 2, axis=1)
 
 
 def _crossings(x: Operand) -> Iterator[Signature]:

@@ -16,6 +16,8 @@ from eqsat_opt.pricing.ways import Path, Ways
 
 _NOISE = 0.2
 _STREAMING_DOUBT = 0.08
+_MEAN_ERROR = 0.6
+"""A measured spread is the scatter of single repeats. The mean of a few is surer."""
 _FUSED_SHARE = 0.7
 _SURELY_FASTER = 0.6
 
@@ -66,11 +68,8 @@ class Quotes:
             self._formulas[signature] = formula(signature._replace(crossing=None))
         is_plain_crossing = signature.crossing and signature.steps[0].op_type == "Identity"
         portable = 0.0 if is_plain_crossing else self._formulas[signature]
-        # What only streams data depends on the cache's state, which a probe can only guess.
-        streams = self._ways.dialect.measured and PRODUCTS.isdisjoint(signature.op_types)
         transposes = signature.op_types.count("Transpose") if price.micros else 0
-        spread = max(2 * price.spread, _STREAMING_DOUBT * price.micros) if streams else price.spread
-        return Cost(price.micros, spread, price.micros * price.estimated, portable, transposes)
+        return Cost(price.micros, self._doubt(signature, price), price.micros * price.estimated, portable, transposes)
 
     def kernel_cost(self, kernel: Kernel, price: Price) -> Cost:
         price = self._levelled(kernel, self._steadied(kernel, price))
@@ -79,6 +78,12 @@ class Quotes:
         is_familiar = all(recipe.spelling in self._familiar for recipe in kernel.recipes)
         loss = self._fusion_losses.get(id(kernel), 0.0)
         return cost._replace(micros=cost.micros + loss, spread=0.0 if is_familiar else cost.spread)
+
+    def _doubt(self, signature: Signature, price: Price) -> float:
+        if self._ways.dialect.measured and PRODUCTS.isdisjoint(signature.op_types):
+            # What only streams data depends on the cache's state, which a probe can only guess.
+            return max(2 * price.spread, _STREAMING_DOUBT * price.micros)
+        return price.spread if price.estimated else _MEAN_ERROR * price.spread
 
     def _is_fixed(self, eclass: int) -> bool:
         """Whether the target computes it only once. The portable formula assumes no such thing."""
