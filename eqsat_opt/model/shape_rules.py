@@ -44,7 +44,8 @@ def _broadcast(shapes: Iterable[Shape]) -> list[Dim]:
 
 @_rule(
     "Add Sub Mul Div Pow Mod Min Max Sum Mean Where And Or Xor BitShift BitwiseAnd BitwiseOr BitwiseXor "
-    "Equal Less LessOrEqual Greater GreaterOrEqual"
+    "Equal Less LessOrEqual Greater GreaterOrEqual "
+    "PRelu"  # ONNX broadcasts only its slope, but ONNX Runtime accepts a slope that is larger than x.
 )
 def _elementwise(call: Call) -> list[PartialShape]:
     if call.opset < 7:

@@ -40,6 +40,7 @@ def analysed(text, **options):
         "y = Resize(x, , scales)",
         "t = Transpose<perm=[0,1,3,2]>(x) r = ReduceSum(x, two) q = ReduceSum(t, three) y = Add(r, q)",
         "r = ReduceSum(x, three) c = Slice(r, zero, one, two) y = Add(c, r)",
+        "r = ReduceSum(x, three) y = PRelu(r, x)",
         "s = Concat<axis=0>(zero, last, two) y = Reshape(x, s)",
         "s = Shape<start=2,end=3>(x) d = Sub(three, s) m = Mod(d, two) k = Add(m, s) y = ConstantOfShape(k)",
         "s = Shape(x) h = Gather(s, s2) r = Range(s0, h, s2) y = Cast<to=1>(r)",
