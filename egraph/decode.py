@@ -188,7 +188,7 @@ def _arg_extreme(node: Node) -> Decoded:
 @_decodes("GlobalAveragePool", "GlobalMaxPool")
 def _global_pool(node: Node) -> Decoded:
     kind = "ReduceMean" if node.kind == "GlobalAveragePool" else "ReduceMax"
-    return node.term(kind=kind, axes=tuple(range(2, node.x.rank)), keepdims=1)
+    return node.term(kind=kind, axes=tuple(range(2, node.x.rank)), keepdims=1) if node.x.rank > 2 else None
 
 
 @_decodes(*SOFTMAXES)

@@ -116,7 +116,7 @@ class Writer:
 
     def _op(self, step: Term, inputs: list[ir.Value | None]) -> ir.Value:
         attrs = {name: value for name, value in step.attrs.items() if name not in BOOKKEEPING}
-        key = step.attrs.get("node") or (step.kind, *inputs, *attrs.items())
+        key = step.attrs.get("node") or (step.kind, step.attrs.get("parts"), *inputs, *attrs.items())
         if key not in self._written:
             made = self._copy(step["node"], inputs) if "node" in step.attrs else self._make(step, inputs, attrs)
             self.graph.append(made)

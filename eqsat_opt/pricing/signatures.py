@@ -104,13 +104,9 @@ class Signer:
             return None
         defaults = default_attributes(step.kind, self._opset)
         ignored = (*_NO_EFFECT_ON_TIME, "kernel_shape") if step.kind.startswith("Conv") else _NO_EFFECT_ON_TIME
+        keeps_axes = "axis" in attrs and step.kind != "Flatten" and 0 < step.rank == step.x.rank
         return tuple(
-            (
-                name,
-                value % step.x.rank
-                if name == "axis" and step.kind != "Flatten" and step.rank == step.x.rank
-                else value,
-            )
+            (name, value % step.rank if name == "axis" and keeps_axes else value)
             for name, value in sorted(attrs.items())
             if name not in ignored
             and value != defaults.get(name)

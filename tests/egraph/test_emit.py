@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import eqsat_opt
 from tests.support import assert_equivalent, model
@@ -27,3 +28,25 @@ def test_equal_sizes_are_stored_once():
     before = model("(float[6] x, float[6] z) => (float[2,3] y, float[2,3] a)", body, **sizes)
     after = eqsat_opt.optimize(before, target="portable").to_proto()
     assert [tensor.name for tensor in after.graph.initializer] == ["s"]
+
+
+def test_splits_into_different_numbers_of_parts_stay_apart():
+    body = """t = Transpose(x)  a, b = Split<axis=0>(t)  c, d, e, f = Split<axis=0>(t)
+              y = Transpose(b)  z = Transpose(d)"""
+    before = model("(float[3,N] x) => (float[3,A] y, float[3,B] z)", body)
+    before.opset_import[0].version = 13
+    after = eqsat_opt.optimize(before, target="portable", check=False).to_proto()
+    assert_equivalent(before, after, [{"N": 8}])
+
+
+@pytest.mark.parametrize(
+    ("signature", "body"),
+    [
+        ("(float x) => (uint8 y)", "s = Constant<value=float {0.1}>() y = QuantizeLinear<axis=0>(x, s)"),
+        ("(float[2,3] x) => (float[2,3] y)", "y = GlobalAveragePool(x)"),
+    ],
+)
+def test_an_op_without_the_axes_that_it_works_on_stays(signature, body):
+    before = model(signature, body)
+    after = eqsat_opt.optimize(before, target="portable").to_proto()
+    assert [node.op_type for node in after.graph.node] == [before.graph.node[-1].op_type]
