@@ -3,6 +3,7 @@
 import functools
 import importlib
 import os
+import pkgutil
 import platform
 import subprocess
 import sys
@@ -10,7 +11,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Any
 
 import onnxruntime as ort
 
@@ -19,24 +21,17 @@ from eqsat_opt.errors import EqsatError
 
 _SUFFIX = "ExecutionProvider"
 _ERROR, _FATAL = 3, 4
-
-
-class _Provider(NamedTuple):
-    package: str
-    """What to install."""
-    plugin: str | None = None
-    """The module that holds the provider's library, if it ships apart from the runtime."""
-
-
-# Only for the advice and for plugins: every provider that the installed runtime has works without an entry.
-_PROVIDERS = {
-    "cuda": _Provider("onnxruntime-gpu in place of onnxruntime"),
-    "dml": _Provider("onnxruntime-directml in place of onnxruntime"),
-    "openvino": _Provider("onnxruntime-openvino in place of onnxruntime"),
-    "qnn": _Provider("onnxruntime-qnn"),
-    "tensorrt": _Provider("onnxruntime-gpu in place of onnxruntime"),
-    "webgpu": _Provider("eqsat-opt[webgpu]", plugin="onnxruntime_ep_webgpu"),
+_PLUGIN_MODULES = ("onnxruntime_ep_", "onnxruntime_qnn")
+"""How the packages of plugin providers begin. Each has `get_ep_name` and `get_library_path`."""
+_PACKAGES = {
+    "cuda": "onnxruntime-gpu in place of onnxruntime",
+    "dml": "onnxruntime-directml in place of onnxruntime",
+    "openvino": "onnxruntime-ep-openvino",
+    "qnn": "onnxruntime-qnn",
+    "tensorrt": "onnxruntime-gpu in place of onnxruntime",
+    "webgpu": "eqsat-opt[webgpu]",
 }
+"""Only for the advice: an installed provider works without an entry."""
 
 
 @dataclass(frozen=True)
@@ -97,32 +92,38 @@ def _provider(name: str) -> str:
     short = _short(name)
     if short in available:
         return available[short]
-    if short in _PROVIDERS:
-        raise EqsatError(f"target {name!r} is not available: install {_PROVIDERS[short].package}")
+    if short in _PACKAGES:
+        raise EqsatError(f"target {name!r} is not available: install {_PACKAGES[short]}")
     if short in map(_short, ort.get_all_providers()):
         raise EqsatError(f"target {name!r} is not available: install a build of onnxruntime that has this provider")
-    raise EqsatError(f"unknown target {name!r}: the installed runtime has {', '.join(sorted(available))}")
+    installed = ", ".join(sorted({*available, *_plugins()}))
+    raise EqsatError(f"unknown target {name!r}: the installed runtime has {installed}")
 
 
 def _plugin_device(name: str) -> Any:
     """The device of a provider that ships as a plugin; None for a built-in or absent one."""
-    known = _PROVIDERS.get(_short(name))
-    provider = _register(known.plugin) if known and known.plugin else None
-    if provider is None:
+    if _short(name) == "cpu" or (plugin := _plugins().get(_short(name))) is None:
         return None
-    if not (devices := _devices(provider)):
+    if not (devices := _devices(_register(plugin))):
         raise EqsatError(f"target {name!r} found no device: install the driver for your GPU")
     return devices[0]
 
 
 @functools.cache
-def _register(module: str) -> str | None:
-    try:
-        plugin = importlib.import_module(module)
-    except ImportError:
-        return None
+def _plugins() -> dict[str, ModuleType]:
+    """The installed ones, by the short names of their providers."""
+    found = {}
+    for module in (module for module in pkgutil.iter_modules() if module.name.startswith(_PLUGIN_MODULES)):
+        with suppress(ImportError, AttributeError):  # A broken plugin must not stop the others.
+            plugin = importlib.import_module(module.name)
+            found[_short(plugin.get_ep_name())] = plugin
+    return found
+
+
+@functools.cache
+def _register(plugin: ModuleType) -> str:
     ort.set_default_logger_severity(_ERROR)
-    ort.register_execution_provider_library(module, plugin.get_library_path())
+    ort.register_execution_provider_library(plugin.__name__, plugin.get_library_path())
     return str(plugin.get_ep_name())
 
 
