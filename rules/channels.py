@@ -16,7 +16,7 @@ def _filled(count: int) -> tuple[int, ...] | None:
     return (*range(count), *[count - 1] * (-count % LANES)) if count > LANES and count % LANES else None
 
 
-@rule(Op("Conv"), exact=True, measured=True)
+@rule(Op("Conv"), measured=True)
 def widen_outputs(op: Term) -> Term | None:
     """Conv(x, w) = Slice(Conv(x, w with more output channels))"""
     count = static(op.args[1].shape)[0]
@@ -25,7 +25,7 @@ def widen_outputs(op: Term) -> Term | None:
     return wide and take(wide, 1, range(count), undo=channels)
 
 
-@rule(Op("Conv"), exact=True, measured=True)
+@rule(Op("Conv"), measured=True)
 def widen_inputs(op: Term) -> Term | None:
     """Conv(x, w) = Conv(x with more channels, w with zeros for them)"""
     count = static(op.args[1].shape)[1]

@@ -30,6 +30,7 @@ from eqsat_opt.rules._weights import groups, has_unit, is_dense, is_padded, is_p
 Offsets = Sequence[Sequence[int]]
 """For each spatial axis, where each tap of a kernel reads, relative to the stride's grid."""
 _MOST_PHASES = 4
+_CENTRED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
 
 
 @rule(Viewed("Conv"), respells=True, budget=1)
@@ -179,15 +180,10 @@ def _repeats(resize: Term) -> bool:
     """Whether, at whole scales, it repeats each element."""
     if resize.attrs.get("mode", "nearest") != "nearest":
         return False
-    if "coordinate_transformation_mode" not in resize.attrs:
+    if (mode := resize.attrs.get("coordinate_transformation_mode")) is None:
         return True
     rounding: str = resize["nearest_mode"]
-    centred = resize["coordinate_transformation_mode"] in ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
-    return (
-        rounding.startswith("round")
-        if centred
-        else rounding == "floor" and resize["coordinate_transformation_mode"] != "align_corners"
-    )
+    return rounding.startswith("round") if mode in _CENTRED else rounding == "floor" and mode != "align_corners"
 
 
 @rule(Op("Resize"), exact=True, final=True, in_every_layout=True, budget=8)
@@ -198,8 +194,7 @@ def resize_modes_coincide(op: Term) -> Term | None:
         return None
     if _repeats(op):
         return op.on(coordinate_transformation_mode="asymmetric", nearest_mode="floor", sized=False)
-    is_centred = mode in ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
-    return op.on(coordinate_transformation_mode="half_pixel", sized=False) if is_centred else None
+    return op.on(coordinate_transformation_mode="half_pixel", sized=False) if mode in _CENTRED else None
 
 
 @rule(Op("Conv", Op(["Resize", "Upsample"])), measured=True)

@@ -2,13 +2,36 @@
 
 import numpy as np
 
-from eqsat_opt.egraph.build import add, affine, along, conv, derived, literal, multiply, reshape, trimmed, vector_along
+from eqsat_opt.egraph.build import (
+    add,
+    affine,
+    along,
+    conv,
+    derived,
+    literal,
+    multiply,
+    reshape,
+    scatter,
+    trimmed,
+    vector_along,
+)
 from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.egraph.terms import ABSENT, Array, Term
+from eqsat_opt.egraph.views import static
 from eqsat_opt.model.algebra import may_be_empty
 from eqsat_opt.model.dims import product
 from eqsat_opt.rules._constants import is_all, is_within, peek
-from eqsat_opt.rules._weights import WEIGHTED, bias_after, channel_axis, is_padded, taps, with_taps
+from eqsat_opt.rules._weights import (
+    WEIGHTED,
+    bias_after,
+    channel_axis,
+    is_dense,
+    is_depthwise,
+    is_padded,
+    is_pointwise,
+    taps,
+    with_taps,
+)
 
 _MAX_SCALE = 1e8
 _MAX_SHIFT = 1e3
@@ -117,19 +140,42 @@ def scale_enters_product(outer: Term, op: Term) -> Term | None:
     return op.on(affine(op.x, scale)) if fits else None
 
 
+def _added_zeros(pad: Term) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+    """How many a Pad adds to the channels and to the spatial axes, if it does nothing else."""
+    pads, rank = pad["pads"], pad.rank
+    filler = pad.args[2] if len(pad.args) > 2 else ABSENT
+    if pad.attrs.get("mode", "constant") != "constant" or pad.attrs.get("value") or (filler and not is_all(filler, 0)):
+        return None
+    return None if min(pads) < 0 or any(pads[::rank]) else (pads[1::rank], pads[2:rank] + pads[rank + 2 :])
+
+
 @rule(Op("Conv", Op("Pad")), exact=True)
 def pad_into_conv(op: Term, pad: Term) -> Term | None:
     """Conv(Pad(x, 0)) = Conv(x) with more padding"""
-    pads, rank = pad["pads"], pad.rank
-    filler = pad.args[2] if len(pad.args) > 2 else ABSENT
-    zeros = (
-        pad.attrs.get("mode", "constant") == "constant"
-        and not pad.attrs.get("value")
-        and (not filler or is_all(filler, 0))
-    )
-    if not zeros or min(pads) < 0 or any(pads[:2] + pads[rank : rank + 2]):
+    if (zeros := _added_zeros(pad)) is None or any(zeros[0]):
         return None
-    return op.on(pad.x, pads=tuple(a + b for a, b in zip(op["pads"], pads[2:rank] + pads[rank + 2 :], strict=True)))
+    return op.on(pad.x, pads=tuple(a + b for a, b in zip(op["pads"], zeros[1], strict=True)))
+
+
+@rule(Op("Pad", Op("Conv")))
+def pad_into_producer(pad: Term, op: Term) -> Term | None:
+    """Pad(Conv(x, w), 0) = Conv(x, w with zero filters), and with padding if it is 1x1 and has no bias"""
+    if (zeros := _added_zeros(pad)) is None or not is_dense(op):
+        return None
+    (before, after), border = zeros
+    if any(border) and (op.args[2] or not is_pointwise(op)):
+        return None
+    count = static(op.args[1].shape)[0]
+    weight, bias = (scatter(each, 0, range(before, before + count), before + count + after) for each in op.args[1:])
+    return op.on(op.x, weight, bias, shape=pad.shape, pads=border if any(border) else op["pads"])
+
+
+@rule(Op("Conv"))
+def depthwise_is_affine(op: Term) -> Term | None:
+    """A depthwise 1x1 Conv = x * w + b"""
+    if not (is_depthwise(op) and is_pointwise(op)) or op.x.shape != op.shape:
+        return None
+    return affine(op.x, *(each and along(reshape(each, each.shape[:1]), 1, op.rank) for each in op.args[1:]))
 
 
 @rule(Op("Affine"), final=True, in_every_layout=True)

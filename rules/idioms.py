@@ -84,8 +84,9 @@ def spelled_prelu(idiom: Term, value: Polynomial) -> Term | None:
 @rule(Op("PRelu"), measured=True, final=True, in_every_layout=True)
 def prelu_is_max(op: Term) -> Term | None:
     """PRelu(x, slope) = Max(x, x * slope), for slope <= 1"""
-    slopes = peek(op.args[1])
-    return node("Max", op.x, affine(op.x, op.args[1])) if slopes is not None and np.all(slopes <= 1) else None
+    if (slopes := peek(op.args[1])) is None or op.x.shape != op.shape or not np.all(slopes <= 1):
+        return None
+    return node("Max", op.x, affine(op.x, op.args[1]))
 
 
 @rule(Op("Idiom"), budget=1)

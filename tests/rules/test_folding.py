@@ -59,6 +59,25 @@ CASES = [
         stays="y = Mul(x, w)",
     ),
     *rule_cases(
+        "pad-into-producer",
+        "float[1,4,4,4] x, float[4,4,3,3] w, float[4,4,1,1] wp, float[4] wb",
+        fires=[
+            "a = Conv<pads=[1,0,1,0]>(x, w, wb); y = Pad(a, [0,1,0,0,0,3,0,0])",
+            "a = Conv(x, wp); y = Pad(a, [0,0,1,0,0,2,2,1])",
+        ],
+        stays=[
+            "a = Conv(x, wp, wb); y = Pad(a, [0,0,1,0,0,0,2,1])",
+            "a = Conv(x, w); y = Pad(a, [0,0,1,0,0,0,2,1])",
+            "a = Conv(x, w); y = Pad(a, [0,1,0,0,0,3,0,0], 1.0)",
+        ],
+    ),
+    *rule_cases(
+        "depthwise-is-affine",
+        "float[1,4,4,4] x, float[4,1,1,1] w, float[4] wb",
+        fires=["y = Conv<group=4>(x, w, wb)", "y = Conv<group=4>(x, w)"],
+        stays="y = Conv<group=4, strides=[2,1]>(x, w, wb)",
+    ),
+    *rule_cases(
         "affine-is-depthwise",
         "float[1,4,4,4] x, float[4,1,1] w, float[4] wv",
         fires="y = Add(x, w)",

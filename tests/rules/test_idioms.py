@@ -25,7 +25,7 @@ CASES = [
         "prelu-is-max",
         "float[1,4,4,4] x, float[4] w",
         fires="y = PRelu(x, w)",
-        stays="y = PRelu(x, [0.5,1.5,0.5,0.5])",
+        stays=["y = PRelu(x, [0.5,1.5,0.5,0.5])", "r = ReduceMean<axes=[3]>(x); p = PRelu(r, w); y = Add(p, x)"],
     ),
     *rule_cases(
         "spelled-hard-swish",

@@ -495,6 +495,7 @@ PAIRS = [
     _chain([_zero_pad, _strided, blocks, resize, concat, gate, affine], [conv]),
     _chain([_reordered, shuffle], [conv, linear, pool, binary, affine, normalization]),
     _chain([conv, linear, concat, split], [gather, slice_, shuffle, pool, resize]),
+    _chain([conv], [pad, _zero_pad]),
     _chain([_scaled], [_rectified], [conv]),
     _chain([matmul], [_scaled]),
 ]
