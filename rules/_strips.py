@@ -1,18 +1,24 @@
-"""Fast convolution down the image alone. Every step is a Conv or an Add, so the runtime keeps its own layout."""
+"""Fast convolution along one axis. Every step is a Conv or an Add, so the runtime keeps its own layout.
+
+The axis runs down an image, or along a signal. Either way, its positions are called rows here.
+"""
 
 from collections.abc import Callable
 from functools import reduce
 from math import gcd
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from eqsat_opt.egraph.build import add, conv, crop, interleave, literal, matmul
 from eqsat_opt.egraph.terms import ABSENT, Array, Term
 from eqsat_opt.egraph.views import static
-from eqsat_opt.model.algebra import ceil_divide, may_be_empty
+from eqsat_opt.model import algebra
+from eqsat_opt.model.dims import Dim, Shape
 from eqsat_opt.rules._tiles import evaluation
 from eqsat_opt.rules._weights import is_dense, kernel
 
+_T = TypeVar("_T")
 _ROOTS = (1.0, 2.0, 0.5)
 """The points come in pairs of opposite sign, whose sum and difference all rows of the result share."""
 _MOST_POINTS = 8
@@ -23,73 +29,116 @@ _TYPICAL_HEIGHT = 60
 
 def by_strips(op: Term, finish: Callable[[Term], Term] = lambda rows: rows) -> list[Term]:
     """The Conv, and then the elementwise `finish`, with the heights of strip that save the most, if that is enough."""
-    if op.rank != 4 or not is_dense(op) or (op["strides"][0], op["dilations"][0]) != (1, 1):
+    if op.rank != 4 or not is_dense(op) or algebra.may_be_empty(op.x.shape) or op.x.shape[1] != op.args[1].shape[1]:
         return []
-    if may_be_empty(op.x.shape) or op.x.shape[1] != op.args[1].shape[1]:
+    axis = 3 if op.x.shape[2] == kernel(op)[0] == 1 else 2
+    if op["strides"][axis - 2] != 1:
         return []
-    outputs, inputs, taps, width = static(op.args[1].shape)
-    height = op.shape[2] if isinstance(op.shape[2], int) else _TYPICAL_HEIGHT
-
-    def saving(rows: int) -> float:
-        products = (rows + taps - 1) * -(-height // rows) / height
-        return (taps - products) * width * inputs * outputs / (inputs + outputs)
-
-    choices = sorted((rows for rows in (2, 3, 4) if rows + taps - 1 <= _MOST_POINTS), key=saving, reverse=True)
+    # A dilated kernel's strips reach every row only if their height shares no factor with the dilation.
+    choices = [_Strips(op, axis, rows) for rows in (2, 3, 4) if gcd(rows, op["dilations"][axis - 2]) == 1]
+    choices.sort(key=_Strips.saving, reverse=True)
     # Strips that overhang the image cost a crop, so the best that fit it get a chance too.
-    fitting = [rows for rows in choices if isinstance(op.shape[2], int) and height % rows == 0]
+    fitting = [each for each in choices if isinstance(height := op.shape[axis], int) and height % each.rows == 0]
     chosen = dict.fromkeys([*choices[:1], *fitting[:1]])
-    return [_in_strips(op, rows, finish) for rows in chosen if saving(rows) >= _LEAST_SAVING]
+    return [strips.convolved(finish) for strips in chosen if strips.saving() >= _LEAST_SAVING]
 
 
-def _in_strips(op: Term, rows: int, finish: Callable[[Term], Term]) -> Term:
-    taps = kernel(op)[0]
-    count = rows + taps - 1
-    roots = _ROOTS[: (count - 1) // 2]
-    points = [sign * root for root in roots for sign in (1, -1)] + [0.0] * (count % 2 == 0)
-    transforms = zip(np.linalg.inv(evaluation(points, count)).T, evaluation(points, taps), strict=True)
-    # The point 1 enters every row with the factor 1, so it carries the bias.
-    *finite, infinite = (
-        _product(op, _spectrum(op, rows, of_image), of_kernel, ABSENT if index else op.args[2])
-        for index, (of_image, of_kernel) in enumerate(transforms)
-    )
-    pairs = [finite[2 * index : 2 * index + 2] for index in range(len(roots))]
-    halves = [add(plus, minus) for plus, minus in pairs], [add(_scaled(minus, -1), plus) for plus, minus in pairs]
-    results = []
-    for row in range(rows):
-        addends = [_scaled(half, root**row) for half, root in zip(halves[row % 2], roots, strict=True)]
-        addends += finite[2 * len(roots) :] if row == 0 else [infinite] if row == rows - 1 else []
-        # Runtimes add into a Conv's result for free if it comes first.
-        results.append(finish(reduce(lambda total, addend: add(addend, total), addends)))
-    return crop(interleave(results, 2), (0, 0), op.shape)
+class _Strips(NamedTuple):
+    """Each strip gives `rows` rows of the result, as far apart as the kernel's taps."""
+
+    op: Term
+    axis: int
+    rows: int
+
+    @property
+    def taps(self) -> int:
+        return kernel(self.op)[self.axis - 2]
+
+    @property
+    def piece(self) -> int:
+        """A long kernel is cut into pieces of a strip's height, so that each piece reads the next strip."""
+        return self.taps if self.rows + self.taps - 1 <= _MOST_POINTS else self.rows
+
+    @property
+    def pieces(self) -> int:
+        return -(-self.taps // self.piece)
+
+    @property
+    def dilation(self) -> int:
+        return int(self.op["dilations"][self.axis - 2])
+
+    @property
+    def early(self) -> int:
+        """How many strips start before the image and reach into it."""
+        return self.dilation * (self.rows - 1) // self.rows
+
+    def saving(self) -> float:
+        outputs, inputs, height, width = static(self.op.args[1].shape)
+        length = size if isinstance(size := self.op.shape[self.axis], int) else _TYPICAL_HEIGHT
+        products = (self.rows + self.piece - 1) * self.pieces * (-(-length // self.rows) + self.early) / length
+        return (1 - products / self.taps) * height * width * inputs * outputs / (inputs + outputs)
+
+    def convolved(self, finish: Callable[[Term], Term]) -> Term:
+        count = self.rows + self.piece - 1
+        roots = _ROOTS[: (count - 1) // 2]
+        points = [sign * root for root in roots for sign in (1, -1)] + [0.0] * (count % 2 == 0)
+        transforms = zip(np.linalg.inv(evaluation(points, count)).T, evaluation(points, self.piece), strict=True)
+        # The point 1 enters every row with the factor 1, so it carries the bias.
+        *finite, infinite = (
+            self._product(self._spectrum(of_image), of_kernel, ABSENT if index else self.op.args[2])
+            for index, (of_image, of_kernel) in enumerate(transforms)
+        )
+        pairs = [finite[2 * index : 2 * index + 2] for index in range(len(roots))]
+        halves = [add(plus, minus) for plus, minus in pairs], [add(_scaled(minus, -1), plus) for plus, minus in pairs]
+        phases = {}
+        for row in range(self.rows):
+            addends = [_scaled(half, root**row) for half, root in zip(halves[row % 2], roots, strict=True)]
+            addends += finite[2 * len(roots) :] if row == 0 else [infinite] if row == self.rows - 1 else []
+            # Runtimes add into a Conv's result for free if it comes first.
+            result = finish(reduce(lambda total, addend: add(addend, total), addends))
+            lead, phase = divmod(row * self.dilation, self.rows)
+            phases[phase] = crop(result, self._on_axis(self.early - lead, 0), self._shape(result))
+        return crop(interleave([phases[phase] for phase in range(self.rows)], self.axis), (0, 0), self.op.shape)
+
+    def _spectrum(self, factors: Array) -> Term:
+        """One weighted sum of the rows of each strip. Zero factors are left out where the Conv's geometry allows."""
+        above, below = self.op["pads"][self.axis - 2 :: 2]
+        above += self.rows * self.early
+        below += self.dilation * (self.rows - 1 + self.pieces * self.piece - self.taps)
+        used, end = np.flatnonzero(np.abs(factors) > 1e-9).tolist(), len(factors) - 1
+        first, last = min(used[0], above // self.dilation), max(used[-1], end - below // self.dilation)
+        gap = gcd(*(place - first for place in (*used, last))) or 1
+        pads = above - first * self.dilation, below - (end - last) * self.dilation
+        return _depthwise(
+            self.op.x,
+            factors.round(9)[first : last + 1 : gap].reshape(self._on_axis(-1, 1)),
+            space=self._shape(self.op.x, self.early + (self.pieces - 1) * self.dilation)[2:],
+            strides=self._on_axis(self.rows, 1),
+            dilations=self._on_axis(gap * self.dilation, 1),
+            pads=tuple(entry for pad in pads for entry in self._on_axis(pad, 0)),
+        )
+
+    def _product(self, spectrum: Term, factors: Array, bias: Term) -> Term:
+        op, weight = self.op, self.op.args[1]
+        mix = np.kron(np.eye(self.pieces), factors)[:, : self.taps]
+        weight = matmul(literal(mix, op.dtype), weight) if self.axis == 2 else matmul(weight, literal(mix.T, op.dtype))
+        pads = tuple(pad * kept for pad, kept in zip(op["pads"], self._on_axis(0, 1) * 2, strict=True))
+        return op.on(spectrum, weight, bias, shape=self._shape(op, self.early), pads=pads)
+
+    def _shape(self, like: Term, more: int = 0) -> Shape:
+        """With an entry for each strip that starts within the result, and some more."""
+        strips: Dim = algebra.ceil_divide(self.op.shape[self.axis], self.rows)
+        return like.resized(self.axis, algebra.add(strips, more))
+
+    def _on_axis(self, along: _T, across: _T) -> tuple[_T, _T]:
+        return (along, across) if self.axis == 2 else (across, along)
 
 
-def _depthwise(x: Term, column: Array, **attrs: object) -> Term:
+def _depthwise(x: Term, window: Array, **attrs: object) -> Term:
     (channels,) = static(x.shape[1:2])
-    weight = literal(np.broadcast_to(column[:, None], (channels, 1, len(column), 1)), x.dtype)
+    weight = literal(np.broadcast_to(window, (channels, 1, *window.shape)), x.dtype)
     return conv(x, weight, group=channels, **attrs)  # type: ignore[arg-type]
 
 
 def _scaled(x: Term, factor: float) -> Term:
-    return x if factor == 1 else _depthwise(x, np.array([factor]))
-
-
-def _spectrum(op: Term, rows: int, factors: Array) -> Term:
-    """One weighted sum of the rows of each strip. Zero factors are left out where the Conv's geometry allows."""
-    above, below = op["pads"][0], op["pads"][2] + rows - 1
-    used = np.flatnonzero(np.abs(factors) > 1e-9).tolist()
-    first, last = min(used[0], above), max(used[-1], len(factors) - 1 - below)
-    gap = gcd(*(place - first for place in (*used, last))) or 1
-    return _depthwise(
-        op.x,
-        factors.round(9)[first : last + 1 : gap],
-        space=(ceil_divide(op.shape[2], rows), op.x.shape[3]),
-        strides=(rows, 1),
-        dilations=(gap, 1),
-        pads=(above - first, 0, below - (len(factors) - 1 - last), 0),
-    )
-
-
-def _product(op: Term, spectrum: Term, factors: Array, bias: Term) -> Term:
-    weight = matmul(literal([factors], op.dtype), op.args[1])
-    pads = (0, op["pads"][1], 0, op["pads"][3])
-    return op.on(spectrum, weight, bias, shape=op.resized(2, spectrum.shape[2]), pads=pads)
+    return x if factor == 1 else _depthwise(x, np.array([[factor]]))

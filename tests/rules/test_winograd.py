@@ -22,7 +22,18 @@ CASES = [
             "y = Conv<pads=[2,0,2,1]>(x, w5, wb)",
             "y = Conv<pads=[1,1,1,1]>(z, w, wb)",
         ],
-        stays=["y = Conv<strides=[2,1]>(x, w)", "y = Conv<dilations=[2,1]>(x, w)"],
+        stays=["y = Conv<strides=[2,1]>(x, w)", "y = Conv<dilations=[6,1]>(x, w)"],
+    ),
+    *rule_cases(
+        "winograd-rows",
+        "float[1,64,1,90] x, float[1,64,1,W] z, float[1,64,41,2] t, float[64,64,1,11] w, float[64,64,7,1] wt",
+        fires=[
+            "y = Conv<pads=[0,5,0,5]>(x, w)",
+            "y = Conv<pads=[1,15,0,0], dilations=[1,3]>(x, w)",
+            "y = Conv<pads=[0,10,0,10], dilations=[1,2]>(z, w)",
+            "y = Conv<pads=[15,0,15,0], dilations=[5,1]>(t, wt)",
+        ],
+        stays="y = Conv<strides=[1,2]>(x, w)",
     ),
     Case("winograd-rows", True, "float[1,48,7,W] x, float[48,48,3,3] w", "y = Conv<pads=[1,1,1,1]>(x, w)", opset=9),
     *rule_cases(
@@ -54,3 +65,12 @@ def test_strips_fit_an_image_of_any_height(opset, is_rewritten):
     result = eqsat_opt.optimize(before, cost_model=Multiplications(), input_shapes={"x": (1, 48, 64, 64)}, check=False)
     assert (op_counts(result.to_proto())["Conv"] > 1) == is_rewritten
     assert_equivalent(before, result.to_proto(), [{"H": height, "W": 3} for height in range(1, 10)])
+
+
+@pytest.mark.parametrize("dilation", [1, 2, 3])
+def test_strips_fit_a_signal_of_any_length(dilation):
+    body = f"y = Conv<pads=[{3 * dilation},{3 * dilation}], dilations=[{dilation}]>(x, w, wb)"
+    before = model("float[N,64,W] x, float[64,64,7] w, float[64] wb", body)
+    result = eqsat_opt.optimize(before, cost_model=Multiplications(), input_shapes={"x": (1, 64, 999)}, check=False)
+    assert "winograd-rows" in result.report.rules
+    assert_equivalent(before, result.to_proto(), [{"W": length} for length in (*range(1, 10), 50)])
