@@ -3,6 +3,7 @@
 import argparse
 import tempfile
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import common
@@ -10,6 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+import eqsat_opt
 from eqsat_opt.compare.contenders import Job, variant
 from eqsat_opt.compare.process import Failed, Finished, isolated
 from eqsat_opt.errors import EqsatError
@@ -18,7 +20,7 @@ TIMEOUT = 3600
 WIDTH = 4096
 
 
-def write(path: Path, nodes: list[onnx.NodeProto], weights: list[onnx.TensorProto], shape: list[int]) -> None:
+def write(path: Path, nodes: list[onnx.NodeProto], weights: list[onnx.TensorProto], shape: list[int | str]) -> None:
     """A model from x0 to the last node's output."""
     ends = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape) for name in ("x0", nodes[-1].output[0])]
     graph = helper.make_graph(nodes, path.stem, ends[:1], ends[1:], weights)
@@ -60,13 +62,14 @@ def write_heavy(path: Path, gigabytes: float) -> int:
                 helper.make_node("MatMul", [f"x{i}", f"t{i}"], [f"m{i}"]),
                 helper.make_node("Tanh", [f"m{i}"], [f"x{i + 1}"]),
             ]
-        write(path, nodes, weights, [1, 8, WIDTH])
+        write(path, nodes, weights, ["batch", 8, WIDTH])
         return file.tell()
 
 
-def optimize(path: Path, check: bool) -> Finished[float]:
+def optimize(path: Path, check: bool, table: Path | None = None) -> Finished[float]:
+    prices = {"cost_table": table} if table else {"target": "portable"}
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        job = Job(path, Path(folder, "out.onnx"), {"target": "portable", "check": check})
+        job = Job(path, Path(folder, "out.onnx"), {"check": check, **prices})
         try:
             return isolated(partial(variant("portable").run, job), TIMEOUT)
         except Failed as failure:
@@ -88,13 +91,16 @@ def by_nodes(folder: Path, sizes: list[int]) -> None:
 
 def by_weights(folder: Path, gigabytes: float) -> None:
     size = write_heavy(path := folder / "heavy.onnx", gigabytes)
+    write_heavy(light := folder / "light.onnx", 0.1)  # It has the same signatures.
+    eqsat_opt.profile(light).save(table := folder / "table.json")
     lines = []
-    for check in (False, True):
-        done = optimize(path, check)
+    for prices, check in product((None, table), (False, True)):
+        done = optimize(path, check, prices)
         peak = done.peak_bytes or 0
         figures = f"{done.value:.1f}", f"{peak / 1e6:.0f}", f"{peak / size:.2f}"
-        lines.append([f"{size / 1e9:.2f} GB", "on" if check else "off", *figures])
-    common.print_table(["Weights", "Check", "Seconds", "Peak, MB", "Peak / weights"], lines)
+        settings = "saved table" if prices else "portable", "on" if check else "off"
+        lines.append([f"{size / 1e9:.2f} GB", *settings, *figures])
+    common.print_table(["Weights", "Prices", "Check", "Seconds", "Peak, MB", "Peak / weights"], lines)
 
 
 def main() -> None:

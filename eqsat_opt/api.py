@@ -24,9 +24,9 @@ from eqsat_opt.egraph.rule import Rule
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.extract.problem import Extractor
 from eqsat_opt.extract.serialize import to_json
-from eqsat_opt.job import Job, ModelSource, Prices
+from eqsat_opt.job import Job, Prices
 from eqsat_opt.model.atomic import write_atomically
-from eqsat_opt.model.files import clone, save, to_proto
+from eqsat_opt.model.files import ModelSource, clone, save, to_proto
 from eqsat_opt.model.interface import finish
 from eqsat_opt.optimizer import optimize_job, prepare
 from eqsat_opt.outcome import Outcome

@@ -3,11 +3,10 @@
 import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
-from os import PathLike, fspath
+from os import fspath
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from eqsat_opt.costs.estimate import TableCosts
@@ -20,7 +19,7 @@ from eqsat_opt.costs.targets import Target
 from eqsat_opt.model.demands import change_layout, convert_opset, parse_layout, pin_shapes
 from eqsat_opt.model.dims import Sizes
 from eqsat_opt.model.feeds import default_shapes, make_feeds
-from eqsat_opt.model.files import clone, load
+from eqsat_opt.model.files import ModelSource, clone, load
 from eqsat_opt.model.graphs import weight_bytes
 from eqsat_opt.model.runtime import CannotRun, run
 from eqsat_opt.model.shapes import typical_sizes
@@ -28,10 +27,9 @@ from eqsat_opt.model.simplify import simplify
 from eqsat_opt.search import Search, Space
 from eqsat_opt.settings import Settings
 
-ModelSource = str | PathLike[str] | onnx.ModelProto | ir.Model
-
 _LEAST_ROOM = 48 << 10
 """Bytes that any model may gain. Names are only estimated, so this keeps a margin below 64 KiB."""
+_HEAVY_BYTES = 512 << 20
 
 
 @dataclass(frozen=True)
@@ -100,6 +98,11 @@ class Job:
     def feeds(self) -> list[dict[str, np.ndarray[Any, Any]]]:
         return make_feeds(self.reference, self.settings.input_shapes, self.settings.input_data)
 
+    @cached_property
+    def is_heavy(self) -> bool:
+        """Whether pricing must do without the runtime, which would hold the weights in memory."""
+        return weight_bytes(self.reference) >= _HEAVY_BYTES
+
     @property
     def races(self) -> bool:
         return self.settings.race and self.prices.target is not None
@@ -117,14 +120,14 @@ class Job:
         """Typical sizes for the symbols of an analysed model with the reference's inputs."""
         settings = self.settings
         is_static = all(value.shape is not None and value.shape.is_static() for value in self.reference.graph.inputs)
-        if is_static or not self.prices.measured:
+        if is_static or not self.prices.measured or self.is_heavy:
             shapes = default_shapes(self.reference, settings.input_shapes, settings.input_data)
         else:  # Sizes that the model is known to accept.
             shapes = {name: array.shape for name, array in self.feeds[0].items()}
 
         def observe(names: list[str]) -> list[Any]:
-            if not self.prices.measured and settings.input_data is None:
-                raise CannotRun("the formula needs no exact sizes")
+            if self.is_heavy or not (self.prices.measured or settings.input_data is not None):
+                raise CannotRun("exact sizes are not worth a run")
             return run(model, self.feeds[0], names)
 
         return typical_sizes(model, shapes, observe)

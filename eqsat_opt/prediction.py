@@ -12,12 +12,9 @@ from eqsat_opt.errors import EqsatError
 from eqsat_opt.extract.ilp import IlpExtractor
 from eqsat_opt.job import Job
 from eqsat_opt.model.files import load
-from eqsat_opt.model.graphs import weight_bytes
 from eqsat_opt.model.runtime import refusals, staged
 from eqsat_opt.pricing.plan import Plan, Planner
 from eqsat_opt.search import Search, Space
-
-_MOST_SETTLED_BYTES = 512 << 20
 
 
 def plan_as_written(job: Job, model: ir.Model, costs: CostModel | None = None) -> Plan:
@@ -39,11 +36,8 @@ def _save_settled(model: ir.Model, path: Path) -> Path:
 
 
 def predict_latency(job: Job, model: ir.Model) -> Plan:
-    """ONNX Runtime cleans up a graph before any provider sees it, so for a measured target that graph is priced.
-
-    The cleanup needs the weights in memory, so very large models go without it.
-    """
-    if job.prices.measured and weight_bytes(model) < _MOST_SETTLED_BYTES:
+    """ONNX Runtime cleans up a graph before any provider sees it, so for a measured target that graph is priced."""
+    if job.prices.measured and not job.is_heavy:
         with TemporaryDirectory(prefix="eqsat-opt-", ignore_cleanup_errors=True) as folder:
             try:
                 settled = load(_save_settled(model, Path(folder) / "settled.onnx"))

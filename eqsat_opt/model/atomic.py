@@ -1,6 +1,7 @@
 """Files that appear whole or not at all."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,13 +10,25 @@ from pathlib import Path
 from eqsat_opt.errors import EqsatError
 
 
+def is_device(path: Path) -> bool:
+    """/dev/stdout is one even when it leads to a file."""
+    return path.is_char_device() or path.is_fifo() or path.parent == Path("/dev")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path beside `path`, which takes its place if the block succeeds."""
+    """A temporary path beside `path`, which takes its place if the block succeeds. A device is written as it is."""
     temporary = path.parent / f".eqsat-{uuid.uuid4().hex}.tmp"
     try:
+        if is_device(path):
+            yield path
+            return
         try:
+            if path.is_file():  # A private file stays private.
+                temporary.touch(mode=0o600)
             yield temporary
+            if path.is_file():
+                shutil.copymode(path, temporary)
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)

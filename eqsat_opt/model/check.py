@@ -52,22 +52,22 @@ class CheckResult:
 
 
 def check(
-    before: ir.Model, after: ir.Model, feeds: Sequence[Feeds], *, original: ir.Model | None = None, seed: int = 0
+    before: ir.Model, after: ir.Model, feeds: Sequence[Feeds], *, original: ir.Model | None = None
 ) -> CheckResult:
     """Checks each region, and then the whole. `after` keeps only the names of values that it claims unchanged.
 
     The whole is compared with `original`, if `before` was derived from one.
     """
-    checker = _Checker(before, after, seed)
+    checker = _Checker(before, after)
     checker.check_regions(feeds)
     if checker.result.passed:
         replace(checker, before=original or before).check_whole(feeds)
     return checker.result
 
 
-def check_whole(original: ir.Model, after: ir.Model, feeds: Sequence[Feeds], *, seed: int = 0) -> CheckResult:
+def check_whole(original: ir.Model, after: ir.Model, feeds: Sequence[Feeds]) -> CheckResult:
     """Compares the outputs alone, so names inside the models don't matter."""
-    checker = _Checker(original, after, seed)
+    checker = _Checker(original, after)
     checker.check_whole(feeds)
     return checker.result
 
@@ -76,7 +76,6 @@ def check_whole(original: ir.Model, after: ir.Model, feeds: Sequence[Feeds], *, 
 class _Checker:
     before: ir.Model
     after: ir.Model
-    seed: int
     result: CheckResult = field(default_factory=CheckResult)
 
     def check_regions(self, feeds: Sequence[Feeds]) -> None:
@@ -185,7 +184,7 @@ class _Checker:
             for shake in range(_SHAKES):
                 # A value on the edge of a threshold crosses it in one of the two directions.
                 for sign in (1, -1):
-                    rng = np.random.default_rng([self.seed, shake])
+                    rng = np.random.default_rng(shake)
                     outputs = compute({name: _shaken(value, tolerance, sign, rng) for name, value in still.items()})
                     yield from zip(expected, map(error_between, expected.values(), outputs), strict=True)
 

@@ -1,12 +1,13 @@
 """Finds what is wrong with a model before anything relies on it. Each fault is a ValueError of one line."""
 
-from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx_ir as ir
 
-from eqsat_opt.model.graphs import all_graphs, defined_values, subgraphs
+from eqsat_opt.model.graphs import defined_values, nested_graphs, subgraphs
 
 _OTHER_FORMATS = (
     (0, b"version https://git-lfs", "a Git LFS pointer, not the model itself; run `git lfs pull`"),
@@ -65,14 +66,24 @@ def check_values(graph: ir.Graph, outer: frozenset[ir.Value] = frozenset()) -> N
             raise ValueError(f"nothing computes the output {value.name!r}")
 
 
-def tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
-    for graph in all_graphs(model):
-        yield from (value.const_value for value in graph.initializers.values() if value.const_value is not None)
-        for attribute in (a for node in graph for a in node.attributes.values() if not a.is_ref()):
-            if attribute.type == ir.AttributeType.TENSOR:
-                yield attribute.as_tensor()
-            elif attribute.type == ir.AttributeType.TENSORS:
-                yield from attribute.as_tensors()
+def check_nodes(graph: ir.Graph) -> None:
+    """Standard ops have the operands and attributes that they require, so that no later stage has to ask."""
+    opset = graph.opset_imports.get("", 0)
+    for node in (node for inner in nested_graphs(graph) for node in inner if not node.domain):
+        count, names = _required(node.op_type, opset)
+        if len(node.inputs) < count:
+            raise ValueError(f"a {node.op_type} node has {len(node.inputs)} inputs, and needs {count}")
+        for name in (name for name in names if name not in node.attributes):
+            raise ValueError(f"a {node.op_type} node lacks its attribute {name!r}")
+
+
+@cache
+def _required(op_type: str, opset: int) -> tuple[int, list[str]]:
+    if not onnx.defs.has(op_type, opset):
+        return 0, []
+    schema = onnx.defs.get_schema(op_type, opset)
+    attributes: Any = schema.attributes
+    return schema.min_input, [name for name, attribute in attributes.items() if attribute.required]
 
 
 def check_tensor(tensor: ir.TensorProtocol) -> None:

@@ -1,8 +1,10 @@
 """Reading, copying and writing models."""
 
 import codecs
+import glob
 import itertools
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import onnx
@@ -10,30 +12,28 @@ import onnx_ir as ir
 
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.model import faults
-from eqsat_opt.model.atomic import replacing, write_atomically
-from eqsat_opt.model.graphs import all_graphs, is_small, stored_bytes, subgraphs, unshadow
-from eqsat_opt.model.interface import finish
+from eqsat_opt.model.atomic import is_device, replacing, write_atomically
+from eqsat_opt.model.graphs import all_graphs, is_small, subgraphs, tensors, unshadow, weight_bytes
 from eqsat_opt.model.maps import hide_maps, restore_maps
 
-__all__ = ["Source", "clone", "finish", "load", "save", "to_proto", "write_atomically"]
-
-Source = str | os.PathLike[str] | onnx.ModelProto | ir.Model
+ModelSource = str | os.PathLike[str] | onnx.ModelProto | ir.Model
 _WEIGHT_FILES = "eqsat_opt.weight_files"
 _PROTOBUF_BYTES = 2**31 - 2**26
 """The most weights that fit in one file, with room for the graph."""
 _TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
 
 
-def load(source: Source) -> ir.Model:
+def load(source: ModelSource) -> ir.Model:
     """A sorted model of our own. External weights are checked but not read."""
     label = "the model" if isinstance(source, ir.Model | onnx.ModelProto) else os.fspath(source)
     try:
         model = _copy_sorted(source) if isinstance(source, ir.Model) else _deserialize(source)
         for root in (model.graph, *(function.graph for function in model.functions.values())):
             faults.check_values(root)
+            faults.check_nodes(root)
             _sort(root)
             unshadow(root)
-        for tensor in faults.tensors(model):
+        for tensor in tensors(model):
             faults.check_tensor(tensor)
     except OSError as error:
         raise EqsatError(f"can't read {label}: {error.strerror or error}") from error
@@ -68,15 +68,23 @@ def save(model: ir.Model, path: str | os.PathLike[str]) -> None:
     path, sources = Path(path), _weight_files(model)
     if path.resolve() in sources:
         raise EqsatError(f"can't write {path}: the model's weights are read from it")
-    if not sources and sum(map(stored_bytes, faults.tensors(model))) <= _PROTOBUF_BYTES:
+    if not sources and weight_bytes(model) <= _PROTOBUF_BYTES:
         write_atomically(path, _serialize(model, path))
         return
-    names = (f"{path.name}{f'.{number}' if number else ''}.data" for number in itertools.count())
-    weights = next(path.with_name(name) for name in names if path.with_name(name).resolve() not in sources)
+    if path.is_dir() or is_device(path):
+        raise EqsatError(f"can't write {path}: it is not a regular file, so the weights can't go beside it")
+    weights = _weights_beside(path, sources)
     with replacing(path) as model_file, replacing(weights) as weight_file:
-        if path.is_dir():  # Found only at the last rename, this would leave the weights behind.
-            raise EqsatError(f"can't write {path}: Is a directory")
         model_file.write_bytes(_serialize(_write_weights(model, weight_file, weights.name), path))
+
+
+def _weights_beside(path: Path, sources: frozenset[Path]) -> Path:
+    """OUT.data. Optimized in place, a model gets a new file each time, as a copy of an earlier one may read the old."""
+    first = path.with_name(f"{path.name}.data")
+    numbered = (path.with_name(f"{path.name}.{number}.data") for number in itertools.count(1))
+    if sources.isdisjoint(file.resolve() for file in (first, *path.parent.glob(f"{glob.escape(path.name)}.*.data"))):
+        return first
+    return next(file for file in numbered if not file.exists())
 
 
 def _deserialize(source: str | os.PathLike[str] | onnx.ModelProto) -> ir.Model:
@@ -90,7 +98,7 @@ def _deserialize(source: str | os.PathLike[str] | onnx.ModelProto) -> ir.Model:
     model = ir.serde.deserialize_model(proto)
     if "ai.onnx" in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
-    for tensor in faults.tensors(model):
+    for tensor in tensors(model):
         if isinstance(tensor, ir.ExternalTensor):
             tensor.base_dir = folder
     return model
@@ -114,7 +122,7 @@ def _copy_sorted(model: ir.Model) -> ir.Model:
         return clone(model)
     # onnx-ir can only clone a sorted graph.
     copy = ir.serde.deserialize_model(ir.serde.serialize_model(model))
-    for old, new in zip(faults.tensors(model), faults.tensors(copy), strict=True):
+    for old, new in zip(tensors(model), tensors(copy), strict=True):
         if isinstance(old, ir.ExternalTensor) and isinstance(new, ir.ExternalTensor):
             new.base_dir = old.base_dir
     return copy
@@ -141,13 +149,27 @@ def _sort(graph: ir.Graph) -> None:
 
 def _weight_files(model: ir.Model) -> frozenset[Path]:
     """Those seen on loading count too, as a lazy tensor hides its source."""
-    paths = {tensor.path for tensor in faults.tensors(model) if isinstance(tensor, ir.ExternalTensor)}
+    paths = {tensor.path for tensor in tensors(model) if isinstance(tensor, ir.ExternalTensor)}
     return frozenset({*model.meta.get(_WEIGHT_FILES, ()), *(Path(path).resolve() for path in paths)})
 
 
 def _serialize(model: ir.Model, path: Path) -> bytes:
     proto = to_proto(model)
-    return onnx.printer.to_text(proto).encode() if path.suffix in _TEXT_SUFFIXES else bytes(proto.SerializeToString())
+    if path.suffix not in _TEXT_SUFFIXES:
+        return bytes(proto.SerializeToString())
+    text = onnx.printer.to_text(proto)
+    with suppress(onnx.parser.ParseError, ValueError):  # The printer leaves out the elements of some types.
+        if _elements(onnx.parser.parse_model(text)) == _elements(proto):
+            return text.encode()
+    raise EqsatError(f"can't write {path}: ONNX text can't hold this model exactly; write .onnx instead")
+
+
+def _elements(proto: onnx.ModelProto) -> list[object]:
+    return [
+        tensor.numpy().tolist() if tensor.dtype == ir.DataType.STRING else tensor.tobytes()
+        for tensor in tensors(ir.serde.deserialize_model(proto))
+        if not isinstance(tensor, ir.ExternalTensor)
+    ]
 
 
 def _write_weights(model: ir.Model, file: Path, location: str) -> ir.Model:

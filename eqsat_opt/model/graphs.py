@@ -46,9 +46,19 @@ def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
         yield from nested_graphs(root)
 
 
+def tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
+    """Initializers, and those that Constants and other nodes hold."""
+    for graph in all_graphs(model):
+        yield from (value.const_value for value in graph.initializers.values() if value.const_value is not None)
+        for attribute in (a for node in graph for a in node.attributes.values() if not a.is_ref()):
+            if attribute.type == ir.AttributeType.TENSOR:
+                yield attribute.value
+            elif attribute.type == ir.AttributeType.TENSORS:
+                yield from attribute.value
+
+
 def weight_bytes(model: ir.Model) -> int:
-    tensors = (value.const_value for graph in all_graphs(model) for value in graph.initializers.values())
-    return sum(stored_bytes(tensor) for tensor in tensors if tensor is not None)
+    return sum(map(stored_bytes, tensors(model)))
 
 
 def file_bytes(model: ir.Model) -> int:

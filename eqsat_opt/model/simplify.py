@@ -22,8 +22,6 @@ from eqsat_opt.model.onnx_inference import schema_of
 from eqsat_opt.model.runtime import is_random
 from eqsat_opt.model.shapes import annotate
 
-__all__ = ["QUANTIZERS", "constant_of", "simplify"]
-
 QUANTIZERS = {"QuantizeLinear", "DequantizeLinear"}
 """Runtimes recognize each of these with its neighbour, so they are neither folded nor shared."""
 

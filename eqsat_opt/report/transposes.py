@@ -11,6 +11,7 @@ from eqsat_opt.egraph.ops import ROWS
 from eqsat_opt.model.dims import Sizes, evaluate
 from eqsat_opt.model.graphs import constant_of
 from eqsat_opt.model.shapes import shape_of
+from eqsat_opt.model.simplify import QUANTIZERS
 from eqsat_opt.search import describe
 
 _HORIZON = 32
@@ -34,7 +35,7 @@ def _hold(node: ir.Node) -> str | None:
         return None
     if row is None:
         return f"{describe(node)}, which needs its axes in this order"
-    if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+    if node.op_type in QUANTIZERS:
         return f"{describe(node)}, whose quantized unit stays whole"
     return f"{describe(node)}, which works on the last axes" if row.trailing else None
 

@@ -5,7 +5,8 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
-from eqsat_opt.model.files import clone, finish, load, to_proto
+from eqsat_opt.model.files import clone, load, to_proto
+from eqsat_opt.model.interface import finish
 
 
 def parse(text, opset=18, ir_version=8):

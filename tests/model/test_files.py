@@ -1,4 +1,6 @@
 import errno
+import os
+import stat
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +9,10 @@ import onnxruntime
 import pytest
 
 from eqsat_opt.errors import EqsatError
-from eqsat_opt.model.files import finish, load, save, to_proto, write_atomically
+from eqsat_opt.model.atomic import write_atomically
+from eqsat_opt.model.files import load, save, to_proto
+from eqsat_opt.model.graphs import weight_bytes
+from eqsat_opt.model.interface import finish
 from eqsat_opt.model.simplify import simplify
 
 from .oracle import noise, ops, parse
@@ -73,6 +78,8 @@ def oversized():
         (b"<html>\n<body>", "not valid ONNX text"),
         (f"{HEADER}g (float x) => (float y) {{ a = Relu(y) y = Add(x, a) }}".encode(), "cycle"),
         (f"{HEADER}g (float x) => (float y) {{ y = Add(x, ghost) }}".encode(), "'ghost'"),
+        (f"{HEADER}g (float x) => (float y) {{ y = Cast(x) }}".encode(), "lacks its attribute 'to'"),
+        (f"{HEADER}g (float x) => (float y) {{ y = Add(x) }}".encode(), "needs 2"),
         (oversized(), "holds less data"),
         (None, "No such file"),
     ],
@@ -110,6 +117,40 @@ def test_saving_leaves_the_input_weights_alone(external, name):
     np.testing.assert_allclose(y, noise(1, 32) @ noise(32, 32).T, atol=1e-5)
     with pytest.raises(EqsatError, match="weights are read from it"):
         save(model, weights)
+
+
+def test_saving_in_place_again_leaves_the_first_weights_alone(external):
+    weights = external.with_name("m.onnx.data")
+    before = weights.read_bytes()
+    for _ in range(2):
+        simplify(model := load(external))
+        save(model, external)
+    assert weights.read_bytes() == before
+    assert onnx.load(external, load_external_data=False).graph.initializer[0].external_data[0].value == "m.onnx.2.data"
+
+
+def test_text_holds_the_weights_exactly_or_is_refused(tmp_path):
+    save(load(proto := weighty()), tmp_path / "m.onnxtxt")
+    assert load(tmp_path / "m.onnxtxt").graph.initializers["w"].const_value.tobytes() == noise(32, 32).tobytes()
+    proto.graph.initializer.add(name="packed", dims=[2], data_type=onnx.TensorProto.INT4, raw_data=b"\x21")
+    with pytest.raises(EqsatError, match="can't hold this model exactly"):
+        save(load(proto), tmp_path / "packed.onnxtxt")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs pipes and modes")
+def test_a_pipe_stays_a_pipe_and_a_private_file_private(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        write_atomically(pipe, "text")
+        assert pipe.is_fifo() and reader.read() == b"text"
+    (private := tmp_path / "private").touch(0o640)
+    write_atomically(private, "text")
+    assert stat.S_IMODE(private.stat().st_mode) == 0o640
+
+
+def test_constants_count_as_weights():
+    model = parse("g (float[3] x) => (float[3] y) { k = Constant<value=float[3] {1,2,3}>() y = Add(x, k) }")
+    assert weight_bytes(model) == 12
 
 
 def test_a_full_disk_leaves_nothing_behind(external, monkeypatch):

@@ -6,7 +6,8 @@ from eqsat_opt.errors import EqsatError
 from eqsat_opt.model.algebra import atom
 from eqsat_opt.model.dim_arithmetic import DimBuilder
 from eqsat_opt.model.dims import divide, evaluate, product
-from eqsat_opt.model.files import clone, finish, to_proto
+from eqsat_opt.model.files import clone, to_proto
+from eqsat_opt.model.interface import finish
 from eqsat_opt.model.shapes import contents_of, infer_shapes, shape_of, typical_sizes
 
 from .oracle import finished, noise, parse, run, value

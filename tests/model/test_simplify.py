@@ -6,8 +6,9 @@ import onnx_ir as ir
 import pytest
 
 from eqsat_opt.model.files import clone, load
+from eqsat_opt.model.graphs import constant_of
 from eqsat_opt.model.shapes import shape_of
-from eqsat_opt.model.simplify import constant_of, simplify
+from eqsat_opt.model.simplify import simplify
 
 from .oracle import assert_same, finished, noise, ops, parse, value
 

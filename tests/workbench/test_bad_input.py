@@ -150,20 +150,24 @@ def test_names_hold_no_terminal_escapes(cli):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_while_profiling(cli, tmp_path_factory, stop):
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "SIGKILL"])
+def test_a_signal_while_profiling(cli, tmp_path_factory, monkeypatch, stop):
     """A terminal signals the whole process group, so the process that runs the probes gets it too."""
     script = (
         "from eqsat_opt.cli import run, terminal; terminal._LOG_SECONDS = -1; import signal;"
         "signal.signal(signal.SIGINT, signal.default_int_handler); run()"
     )
     scratch = tmp_path_factory.mktemp("scratch")
-    environment = {**os.environ, "EQSAT_OPT_CACHE": str(tmp_path_factory.mktemp("cold")), "TMPDIR": str(scratch)}
+    monkeypatch.setenv("EQSAT_OPT_CACHE", str(tmp_path_factory.mktemp("cold")))
+    environment = {**os.environ, "TMPDIR": str(scratch)}
     command = [sys.executable, "-c", script, "model.onnxtxt"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment, process_group=0) as child:
         next(line for line in child.stderr if line.startswith("Profiling 2"))
-        os.killpg(child.pid, stop)
+        os.killpg(child.pid, signal.Signals[stop])
         assert "Traceback" not in child.stderr.read()
-    assert child.returncode == 128 + stop
     assert os.listdir() == ["model.onnxtxt"]
-    assert not list(scratch.glob("eqsat-opt-*"))
+    if stop == "SIGKILL":
+        assert "0% estimated" in cli("model.onnxtxt --exact --no-race").out
+    else:
+        assert child.returncode == 128 + signal.Signals[stop]
+        assert not list(scratch.glob("eqsat-opt-*"))
