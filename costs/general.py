@@ -90,7 +90,7 @@ def _strips(x: Operand, random: Random) -> Iterator[Signature]:
         total = then(conv, "Add", -1, strip)
         yield from (conv, total, then(total, "Relu", -1))
     yield from (op("Add", strip, strip), op("Concat", *[strip] * rows, axis=3))
-    yield op("Concat", *[tensor(channels * side * side // 2, 1)] * 2, axis=1)
+    yield op("Concat", *[tensor(1, channels * side, side // 2, 1)] * 2, axis=3)
 
 
 def _crossings(x: Operand) -> Iterator[Signature]:
@@ -162,6 +162,12 @@ def _audio(x: Operand, random: Random) -> Iterator[Signature]:
             yield conv
             yield then(conv, random.choice(("LeakyRelu", "Relu")), -1)
             yield then(conv, "Add", -1, conv.tensors[-1])
+    image, window = tensor(1, channels, 1, length), weight(channels, 1, 1, 6)
+    spectrum = op("Conv", image, window, group=channels, strides=(1, 4))
+    strip = spectrum.tensors[-1]
+    for conv in (_conv(strip, channels, (1, random.choice((1, 3)))), _conv(strip, channels, (1, 1), group=channels)):
+        yield from (conv, then(conv, "Add", -1, strip))
+    yield from (spectrum, op("Concat", *[tensor(1, channels, strip.shape[3], 1)] * 4, axis=3))
     yield _conv(x, channels, (3,), stride=2)
     yield _conv(x, channels, (3,), group=channels)
     stride = random.choice((2, 8))

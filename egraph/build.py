@@ -9,7 +9,7 @@ Besides ONNX's ops, the language has these kinds:
     Linear(x, weight, bias)   x @ weight + bias, for a weight of rank 2
     Norm(x, scale, shift)     an Affine of x normalized over `axes`
     Idiom(x)                  several elementwise ops and reductions on one tensor, which a runtime may fuse
-    Dims                      sizes computed from the shapes of the graph's inputs
+    Dims                      sizes computed from the shapes of the graph's inputs, or else from that of its operand
     Opaque                    a value of the model that rules can't see into
 """
 
@@ -133,21 +133,25 @@ def interleave(parts: Sequence[Term], axis: int) -> Term:
     first = parts[0]
     if len(parts) == 1:
         return first
-    outer, inner = product(first.shape[: axis + 1]), product(first.shape[axis + 1 :])
-    if axis != first.rank - 2:  # There, the parts can be joined as they are.
-        parts = [reshape(part, (outer, inner)) for part in parts]
+    # The batch and the axis stay apart, so that their sizes can be read back where they depend on data.
+    inner = product(first.shape[axis + 1 :])
+    parts = [reshape(part, (first.shape[0], product(first.shape[1:axis]), first.shape[axis], inner)) for part in parts]
     shape = parts[0].resized(-1, inner * len(parts))
     joined = Term("Concat", tuple(parts), first.dtype, shape, {"axis": len(shape) - 1})
     return reshape(joined, first.resized(axis, first.shape[axis] * len(parts)))
 
 
-def crop(x: Term, starts: Sequence[int], shape: Shape) -> Term:
-    """The part of an image that has this shape, from `starts` on its spatial axes."""
+def crop(x: Term, starts: Sequence[int], shape: Shape, like: Term = ABSENT) -> Term:
+    """The part of an image that has this shape, from `starts` on its spatial axes.
+
+    Sizes that depend on data can be read from the shape of `like`.
+    """
     axes = tuple(axis for axis in range(2, x.rank) if x.shape[axis] != shape[axis])
     if not axes:
         return x
     ends = tuple(algebra.add(starts[axis - 2], shape[axis]) for axis in axes)
-    end = literal(ends) if is_static(ends) else Term("Dims", (), ir.DataType.INT64, (len(ends),), {"dims": ends})
+    sizes = Term("Dims", (like,) if like else (), ir.DataType.INT64, (len(ends),), {"dims": ends})
+    end = literal(ends) if is_static(ends) else sizes
     return Term("Slice", (x, literal([starts[axis - 2] for axis in axes]), end), x.dtype, shape, {"axes": axes})
 
 

@@ -61,7 +61,7 @@ def _as_it_is(term: Term, dialect: Dialect) -> Iterator[Term]:
 
 @_spells("Dims")
 def _dims(term: Term, dialect: Dialect) -> Iterator[Term]:
-    if (sizes := dialect.sizes(term["dims"])) and not sizes.is_constant:
+    if (sizes := dialect.sizes(term["dims"], *term.args)) and not sizes.is_constant:
         yield sizes
 
 

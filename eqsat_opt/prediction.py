@@ -6,7 +6,6 @@ from tempfile import TemporaryDirectory
 import onnx_ir as ir
 import onnxruntime as ort
 
-from eqsat_opt.costs.signature import CostModel
 from eqsat_opt.costs.targets import Target
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.extract.ilp import IlpExtractor
@@ -17,11 +16,13 @@ from eqsat_opt.pricing.plan import Plan, Planner
 from eqsat_opt.search import Search, Space
 
 
-def plan_as_written(job: Job, model: ir.Model, costs: CostModel | None = None) -> Plan:
+def plan_as_written(job: Job, model: ir.Model) -> Plan:
     """How the target runs an analysed model. The only choices are the runtime's: fusions and its own layout."""
-    space = Space(measured=costs is None and job.prices.measured, frozen=range(len(model.graph)))
-    market = Search(model, job.sizes(model), space).price(costs or job.prices.costs)
-    return Planner(market).plan(IlpExtractor())
+    measured = job.prices.measured
+    # Only as a view can a Transpose be priced together with a change into or out of that layout.
+    frozen = {site for site, node in enumerate(model.graph) if not (measured and node.op_type == "Transpose")}
+    market = Search(model, job.sizes(model), Space(measured=measured, frozen=frozen)).price(job.prices.costs)
+    return Planner(market, allows=lambda recipe: recipe.spelling.is_original).plan(IlpExtractor())
 
 
 def _save_settled(model: ir.Model, path: Path) -> Path:

@@ -25,11 +25,12 @@ _MOST_POINTS = 8
 _LEAST_SAVING = 48
 """Multiplications saved for each element of the input and the output. The transforms cost at least that."""
 _TYPICAL_HEIGHT = 60
+_END = 2**63 - 1
 
 
 def by_strips(op: Term, finish: Callable[[Term], Term] = lambda rows: rows) -> list[Term]:
     """The Conv, and then the elementwise `finish`, with the heights of strip that save the most, if that is enough."""
-    if op.rank != 4 or not is_dense(op) or algebra.may_be_empty(op.x.shape) or op.x.shape[1] != op.args[1].shape[1]:
+    if op.rank != 4 or not is_dense(op) or algebra.may_be_empty(op.x.shape[:1]) or op.x.shape[1] != op.args[1].shape[1]:
         return []
     axis = 3 if op.x.shape[2] == kernel(op)[0] == 1 else 2
     if op["strides"][axis - 2] != 1:
@@ -97,8 +98,9 @@ class _Strips(NamedTuple):
             # Runtimes add into a Conv's result for free if it comes first.
             result = finish(reduce(lambda total, addend: add(addend, total), addends))
             lead, phase = divmod(row * self.dilation, self.rows)
-            phases[phase] = crop(result, self._on_axis(self.early - lead, 0), self._shape(result))
-        return crop(interleave([phases[phase] for phase in range(self.rows)], self.axis), (0, 0), self.op.shape)
+            phases[phase] = self._trimmed(result, self.early - lead, lead)
+        whole = interleave([phases[phase] for phase in range(self.rows)], self.axis)
+        return crop(whole, (0, 0), self.op.shape, like=self.op.x)
 
     def _spectrum(self, factors: Array) -> Term:
         """One weighted sum of the rows of each strip. Zero factors are left out where the Conv's geometry allows."""
@@ -124,6 +126,11 @@ class _Strips(NamedTuple):
         weight = matmul(literal(mix, op.dtype), weight) if self.axis == 2 else matmul(weight, literal(mix.T, op.dtype))
         pads = tuple(pad * kept for pad, kept in zip(op["pads"], self._on_axis(0, 1) * 2, strict=True))
         return op.on(spectrum, weight, bias, shape=self._shape(op, self.early), pads=pads)
+
+    def _trimmed(self, x: Term, before: int, after: int) -> Term:
+        """Counted from the end, the bounds hold for any size."""
+        bounds = literal([before]), literal([-after or _END])
+        return Term("Slice", (x, *bounds), x.dtype, self._shape(x), {"axes": (self.axis,)}) if self.early else x
 
     def _shape(self, like: Term, more: int = 0) -> Shape:
         """With an entry for each strip that starts within the result, and some more."""

@@ -6,6 +6,9 @@ import pytest
 import eqsat_opt
 from eqsat_opt.costs.portable import formula
 from eqsat_opt.costs.signature import Price
+from eqsat_opt.job import Job
+from eqsat_opt.prediction import plan_as_written
+from eqsat_opt.settings import Settings
 from tests.support import assert_equivalent, model, op_counts
 
 
@@ -91,7 +94,9 @@ def test_transposes_are_added_where_the_runtimes_own_layout_absorbs_them(absorbs
         w=(8, 8, 3, 3),
         scales=np.array([1, 1, 2, 2], np.float32),
     )
-    assert op_counts(optimized(before, ChannelsLast()))["Transpose"] == transposes
+    assert op_counts(after := optimized(before, ChannelsLast()))["Transpose"] == transposes
+    plan = plan_as_written(job := Job.open(after, Settings(cost_model=ChannelsLast())), job.simplified(job.baseline))
+    assert plan.cost.transposes == (0 if absorbs else 2)
 
 
 @pytest.mark.parametrize(("max_growth", "scalings"), [(0.25, 1), (1.5, 0)])

@@ -74,3 +74,13 @@ def test_strips_fit_a_signal_of_any_length(dilation):
     result = eqsat_opt.optimize(before, cost_model=Multiplications(), input_shapes={"x": (1, 64, 999)}, check=False)
     assert "winograd-rows" in result.report.rules
     assert_equivalent(before, result.to_proto(), [{"W": length} for length in (*range(1, 10), 50)])
+
+
+def test_strips_fit_a_length_that_depends_on_data():
+    body = "m = Greater(z, -1.0); s = Compress<axis=2>(x, m); y = Conv<pads=[9,9], dilations=[3]>(s, w)"
+    before = model("float[N,64,500] x, float[500] z, float[64,64,7] w", body)
+    before.graph.output[0].type.tensor_type.shape.CopyFrom(before.graph.input[0].type.tensor_type.shape)
+    before.graph.output[0].type.tensor_type.shape.dim[2].dim_param = "found"
+    result = eqsat_opt.optimize(before, cost_model=Multiplications())
+    assert "winograd-rows" in result.report.rules
+    assert_equivalent(before, result.to_proto())

@@ -383,8 +383,11 @@ def gate(g, x):
 def wide_conv(g, x):
     """Enough channels for fast convolution, or for regrouping."""
     require(x.rank == 4)
-    kernel = g.choice([[3, 3], [3, 3], [5, 5], [1, 7], [3, 2], [2, 3], [4, 1], [7, 2]])
-    geometry = {"pads": [g.randint(0, k // 2 + 1) for k in kernel * 2], "dilations": [g.choice([1, 1, 2])] * 2}
+    kernel = g.choice([[3, 3], [3, 3], [5, 5], [1, 7], [1, 5], [3, 2], [2, 3], [4, 1], [7, 2], [9, 1]])
+    gap = g.choice([1, 1, 2, 3])
+    geometry = {"pads": [g.randint(0, gap * (k // 2) + 1) for k in kernel * 2], "dilations": [gap] * 2}
+    if kernel[0] == 1 and g.chance(0.7):
+        x = g.op("Reshape", x, np.array([0, 0, 1, -1]))
     channels, group = g.choice([(96, 1), (128, 1), (16, 8), (24, 4)])
     x = g.op("Tanh", g.op("Conv", x, g.weight(channels, _size(x, 1), 1, 1)))
     weight, bias = g.weight(channels, channels // group, *kernel), g.choice([None, g.weight(channels)])

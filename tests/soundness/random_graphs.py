@@ -108,6 +108,7 @@ def check_seed(seed):
             assert verdict is not False, f"{rewrite.rule} is wrong on {[term.kind for term in rewrite.matched]}"
             replayed[rewrite.rule] += verdict is True
     after = result.to_proto()
+    assert result.report.ops_after == op_counts(after)
     assert op_counts(after).keys().isdisjoint(settings.get("forbid", ()))
     assert_equivalent(before, after, g.bindings, tolerance=5e-2 if g.dtype == np.float16 else 1e-3)
     return set(result.outcome.rule_counts), set(+replayed)
