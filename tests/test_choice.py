@@ -94,9 +94,10 @@ def test_transposes_are_added_where_the_runtimes_own_layout_absorbs_them(absorbs
         w=(8, 8, 3, 3),
         scales=np.array([1, 1, 2, 2], np.float32),
     )
-    assert op_counts(after := optimized(before, ChannelsLast()))["Transpose"] == transposes
-    plan = plan_as_written(job := Job.open(after, Settings(cost_model=ChannelsLast())), job.simplified(job.baseline))
-    assert plan.cost.transposes == (0 if absorbs else 2)
+    after = optimized(before, ChannelsLast())
+    assert op_counts(after)["Transpose"] == transposes
+    job = Job.open(after, Settings(cost_model=ChannelsLast()))
+    assert plan_as_written(job, job.simplified(job.baseline)).cost.transposes == (0 if absorbs else 2)
 
 
 @pytest.mark.parametrize(("max_growth", "scalings"), [(0.25, 1), (1.5, 0)])

@@ -117,6 +117,10 @@ class Builder(Random):
             op_type in _TAKE_EMPTY
             or all(array.size for x in operands.values() if x.name[0] != "c" for array in x.arrays)
         )
+        # Its Concat doesn't compare the shapes of empty operands, and leaves their part of the result unwritten.
+        for arrays in zip(*(x.arrays for x in inputs), strict=True) if op_type == "Concat" else ():
+            require(-arrays[0].ndim <= (axis := attributes["axis"]) < arrays[0].ndim)
+            require(len({a.ndim == arrays[0].ndim and tuple(np.delete(a.shape, axis)) for a in arrays}) == 1)
         repeatable = op_type in _REPEATABLE and all(x.repeatable for x in operands.values())
         results = [
             Tensor(name, arrays, repeatable) for name, arrays in zip(names, self._run(node, operands), strict=True)
