@@ -3,16 +3,20 @@
 Each variant is the choice of one search under the model's own table, with no race.
 """
 
-from contextlib import ExitStack
+from concurrent.futures import Executor, ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import geometric_mean
+from tempfile import TemporaryDirectory
 
 import common
 
 import eqsat_opt
+from eqsat_opt.costs.table import CostTable
 from eqsat_opt.costs.targets import Target
 from eqsat_opt.model.feeds import make_feeds
-from eqsat_opt.model.runtime import staged
+from eqsat_opt.model.files import load
 from eqsat_opt.paths import inputs_beside
 from eqsat_opt.rules import RULES
 from eqsat_opt.timing import time_models
@@ -21,17 +25,22 @@ FAMILY = {rule.name: rule.family for rule in RULES if rule.family != "views"}
 """The laws of views are left out, since every other family relies on them."""
 
 
-def contributions(path: Path, seconds: float) -> dict[str, float]:
+def extracted(path: Path, table: CostTable, folder: Path, family: str | None = None) -> tuple[Path, list[str]]:
+    """The model without the family, and the families that it uses."""
+    settings = {"cost_table": table, "input_data": inputs_beside(path), "check": False, "disable_rules": family or ()}
+    result = eqsat_opt.Saturation(path, **settings).extract()
+    result.save(file := folder / f"{family}.onnx")
+    return file, list(dict.fromkeys(FAMILY[name] for name in result.outcome.rule_counts if name in FAMILY))
+
+
+def contributions(path: Path, seconds: float, pool: Executor) -> dict[str, float]:
     """For each family that the result uses."""
     data = inputs_beside(path)
-    settings = {"cost_table": eqsat_opt.profile(path, input_data=data), "input_data": data, "check": False}
-    whole = eqsat_opt.Saturation(path, **settings).extract()
-    used = list(dict.fromkeys(FAMILY[name] for name in whole.outcome.rule_counts if name in FAMILY))
-    models = [whole.model, *(eqsat_opt.Saturation(path, disable_rules=f, **settings).extract().model for f in used)]
-    with ExitStack() as stack:
-        sources = [stack.enter_context(staged(model)) for model in models]
-        feeds = make_feeds(whole.outcome.job.reference, {}, data)[0]
-        _, *timings = time_models(sources, Target(), feeds, sessions=3, seconds=seconds)
+    with TemporaryDirectory() as folder:
+        without = partial(extracted, path, eqsat_opt.profile(path, input_data=data), Path(folder))
+        whole, used = without()
+        files = [whole, *(file for file, _ in pool.map(without, used))]
+        _, *timings = time_models(files, Target(), make_feeds(load(path), {}, data)[0], sessions=3, seconds=seconds)
     return {family: 1 / timing.speedup.value for family, timing in zip(used, timings, strict=True)}
 
 
@@ -41,9 +50,10 @@ def main() -> None:
     args = parser.parse_args()
 
     found = {}
-    for path in common.models(args):
-        found[path.stem] = gains = contributions(path, args.seconds)
-        common.log(f"{path.stem}: " + ", ".join(f"{family} {gain:.3f}" for family, gain in gains.items()))
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        for path in common.models(args):
+            found[path.stem] = gains = contributions(path, args.seconds, pool)
+            common.log(f"{path.stem}: " + ", ".join(f"{family} {gain:.3f}" for family, gain in gains.items()))
     lines = []
     for family in dict.fromkeys(FAMILY.values()):
         gains = {model: each[family] for model, each in found.items() if family in each}

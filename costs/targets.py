@@ -21,8 +21,8 @@ from eqsat_opt.errors import EqsatError
 
 _SUFFIX = "ExecutionProvider"
 _ERROR, _FATAL = 3, 4
-_PLUGIN_MODULES = ("onnxruntime_ep_", "onnxruntime_qnn")
-"""How the packages of plugin providers begin. Each has `get_ep_name` and `get_library_path`."""
+_PLUGIN_PREFIX = "onnxruntime_ep_"
+"""How the modules of plugin providers are named. Each has `get_ep_name` and `get_library_path`."""
 _PACKAGES = {
     "cuda": "onnxruntime-gpu in place of onnxruntime",
     "dml": "onnxruntime-directml in place of onnxruntime",
@@ -113,7 +113,7 @@ def _plugin_device(name: str) -> Any:
 def _plugins() -> dict[str, ModuleType]:
     """The installed ones, by the short names of their providers."""
     found = {}
-    for module in (module for module in pkgutil.iter_modules() if module.name.startswith(_PLUGIN_MODULES)):
+    for module in (module for module in pkgutil.iter_modules() if module.name.startswith(_PLUGIN_PREFIX)):
         with suppress(ImportError, AttributeError):  # A broken plugin must not stop the others.
             plugin = importlib.import_module(module.name)
             found[_short(plugin.get_ep_name())] = plugin

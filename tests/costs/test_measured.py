@@ -6,7 +6,7 @@ import onnxruntime as ort
 import pytest
 from onnx import TensorProto
 
-from eqsat_opt.costs import probes
+from eqsat_opt.costs import probes, targets
 from eqsat_opt.costs.compose import INT64, ints, op, tensor, then, weight
 from eqsat_opt.costs.estimate import TableCosts
 from eqsat_opt.costs.general import general_signatures
@@ -153,3 +153,12 @@ def test_one_probe_answers_for_chains_of_one_structure(asked):
 def test_a_table_for_another_target_is_not_extended():
     with pytest.raises(EqsatError, match="the table is for"):
         MeasuredCosts(Target(), table_of({}))
+
+
+def test_an_installed_plugin_is_found(tmp_path, monkeypatch):
+    (tmp_path / "onnxruntime_ep_beads.py").write_text("def get_ep_name(): return 'SorobanExecutionProvider'")
+    (tmp_path / "onnxruntime_ep_broken.py").write_text("import a_missing_library")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(targets, "_plugins", targets._plugins.__wrapped__)
+    with pytest.raises(EqsatError, match=r"unknown target.*soroban"):
+        Target.parse("abacus")
