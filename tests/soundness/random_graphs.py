@@ -83,6 +83,8 @@ def random_graph(seed):
 
 def _settings(g, model, seed):
     settings = {"cost_model": RandomCosts(seed), "max_growth": 100} if g.chance(0.8) else {"target": "portable"}
+    # Guessed sizes can be vast: a product of two signals has 16,000 x 16,000 entries.
+    settings["input_shapes"] = {name: array.shape for name, array in random_feeds(model, g.bindings[0]).items()}
     if g.chance(0.15):
         settings["forbid"] = [g.choice([*op_counts(model), "Transpose", "Reshape", "Gather", "Slice"])]
     if g.chance(0.1):
