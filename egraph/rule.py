@@ -5,6 +5,7 @@ The right side is Python because it needs shapes and weights, which are not in t
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
 from typing import Any
 
@@ -93,32 +94,29 @@ def egglog_rule(generator: Callable[..., Iterable[egglog.RewriteOrRule]]) -> Rul
     return Rule(named.name, named.family, named.identity, egglog.ruleset(generator), exact=True)
 
 
-KindNumbers = Callable[[frozenset[str], bool], int]
-"""Numbers a set of kinds. The flag leaves out the copies of an op in other layouts."""
-
-
 def kinds_in(pattern: Pattern) -> list[tuple[frozenset[str], bool]]:
-    """What `to_egglog` will ask numbers for."""
+    """The kinds of each op in the pattern. The flag leaves out the copies of an op in other layouts."""
     if isinstance(pattern, Viewed):
         return [(pattern.kinds, True)]
     return [(op.kinds, isinstance(pattern, tuple)) for op in _ops(pattern)]
 
 
-def to_egglog(index: int, pattern: Pattern, kind_number: KindNumbers) -> egglog.RewriteOrRule:
-    """The egglog rule that reports each match of the pattern."""
+@lru_cache(maxsize=1024)
+def to_egglog(index: int, pattern: Pattern, kind_numbers: tuple[int, ...]) -> egglog.RewriteOrRule:
+    """The egglog rule that reports each match of the pattern. `kind_numbers` stand for `kinds_in(pattern)`."""
     facts: list[Any] = []
     terms: list[i64] = []
     position, view = var("position", i64), var("view", i64)
     fresh = count()
 
-    def bind(kinds: frozenset[str], originals: bool = False) -> Call:
+    def bind() -> Call:
         call, term = var(f"call{len(terms)}", Call), var(f"term{len(terms)}", i64)
-        facts.extend([has_kind(call, kind_number(kinds, originals)), term == number(call)])
+        facts.extend([has_kind(call, kind_numbers[len(terms)]), term == number(call)])
         terms.append(term)
         return call
 
     def match(op: Op) -> Call:
-        call = bind(op.kinds, originals=isinstance(pattern, tuple))
+        call = bind()
         for i, operand in enumerate(op.operands):
             if operand is not None:
                 tensor = var(f"tensor_{operand if isinstance(operand, str) else next(fresh)}", Tensor)
@@ -131,7 +129,7 @@ def to_egglog(index: int, pattern: Pattern, kind_number: KindNumbers) -> egglog.
 
     if isinstance(pattern, Viewed):
         tensor = var("tensor", Tensor)
-        facts.extend([touches(bind(pattern.kinds, True), position, tensor), var("other", Tensor) == tensor.view(view)])
+        facts.extend([touches(bind(), position, tensor), var("other", Tensor) == tensor.view(view)])
         where: tuple[Any, Any] = (position, view)
     else:
         for root in _roots(pattern):

@@ -94,7 +94,7 @@ class EGraph:
         # egglog pays for every rule in every round, so a rule joins only once each of its ops has occurred.
         self._occurring: set[int] = set()
         self._waiting = {
-            index: (rule.pattern, {self._kind_number(*kinds) for kinds in kinds_in(rule.pattern)})
+            index: (rule.pattern, tuple(self._kind_number(*kinds) for kinds in kinds_in(rule.pattern)))
             for index, rule in enumerate(rules)
             if not isinstance(rule.pattern, egglog.Ruleset)
         }
@@ -182,9 +182,9 @@ class EGraph:
         return number
 
     def _rewrite(self, patterns: egglog.Schedule, limits: Limits) -> None:
-        for index in [index for index, (_, kinds) in self._waiting.items() if kinds <= self._occurring]:
+        for index in [index for index, (_, kinds) in self._waiting.items() if self._occurring.issuperset(kinds)]:
             ruleset = self._layout_patterns if self._rules[index].relayouts else self._other_patterns
-            ruleset.append(to_egglog(index, self._waiting.pop(index)[0], self._kind_number))
+            ruleset.append(to_egglog(index, *self._waiting.pop(index)))
         self._engine.run(patterns)
         for match in self._engine.rows(language.matched):
             if len(self._terms) < limits.nodes:

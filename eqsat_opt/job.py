@@ -119,7 +119,8 @@ class Job:
     def sizes(self, model: ir.Model) -> Sizes:
         """Typical sizes for the symbols of an analysed model with the reference's inputs."""
         settings = self.settings
-        is_static = all(value.shape is not None and value.shape.is_static() for value in self.reference.graph.inputs)
+        open_inputs = (value for value in self.reference.graph.inputs if value.name not in settings.input_shapes)
+        is_static = all(value.shape is not None and value.shape.is_static() for value in open_inputs)
         if is_static or not self.prices.measured or self.is_heavy:
             shapes = default_shapes(self.reference, settings.input_shapes, settings.input_data)
         else:  # Sizes that the model is known to accept.
