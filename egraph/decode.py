@@ -137,6 +137,8 @@ def _concat(node: Node) -> Decoded:
 def _broadcasting(node: Node) -> Decoded:
     if any(0 in arg.shape for arg in node.args):
         return None
+    if node.kind == "PRelu" and node.x.shape != node.y.shape:  # ONNX Runtime accepts this, but ONNX doesn't.
+        return None
     if node.opset < 7:  # Broadcasting followed other rules then.
         return node.term() if all(arg.shape == node.y.shape for arg in node.args) and not node.attrs else None
     if node.kind in ("Add", "Sub", "Mul") and node.y.dtype.is_floating_point():

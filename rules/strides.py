@@ -24,6 +24,8 @@ def subsample_once(first: Term, second: Term) -> tuple[Term, ...] | None:
     both = (first, second)
     if first.number == second.number or first["strides"] != second["strides"] or not all(map(_skips_pixels, both)):
         return None
+    if first.rank > 5:  # Runtimes pool over three axes at most.
+        return None
     return tuple(op.on(_subsampled(op.x, op), strides=kernel(op)) for op in both)
 
 

@@ -7,7 +7,7 @@ import numpy.typing as npt
 import onnx_ir as ir
 
 from eqsat_opt.errors import EqsatError
-from eqsat_opt.model.algebra import apply, atom, atoms_of, formula_of
+from eqsat_opt.model.algebra import Formula, apply, atom, atoms_of, formula_of
 from eqsat_opt.model.dims import Dim, Shape, Sizes, Symbolic, evaluate
 from eqsat_opt.model.facts import MAX_CONTENTS
 from eqsat_opt.model.graphs import constant_of, defined_values
@@ -87,10 +87,16 @@ def typical_sizes(
     """A value for every atom of an analysed model. `run` computes named values, if sizes depend on data."""
     sizes = _Sizes()
 
+    def learn(name: str, size: int) -> None:
+        sizes.setdefault(name, size)
+        match formula_of(name):  # A size that must be even stands as 2 * floor(H, 2), and H itself nowhere.
+            case Formula("floor", (Symbolic(1, (whole,)), int(divisor))):
+                learn(whole, size * divisor)
+
     def observe(value: ir.Value, shape: tuple[int, ...]) -> None:
         for name, axis, coefficient in lone_atoms(value):
             if axis < len(shape):
-                sizes.setdefault(name, -(-shape[axis] // coefficient))
+                learn(name, -(-shape[axis] // coefficient))
 
     def determined(name: str) -> bool:
         formula = formula_of(name)
