@@ -50,6 +50,14 @@ def _declared(name, dtype, shape):
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
 
 
+def _window_fits(x, kernel_shape, pads=None, dilations=None, auto_pad="", **_):
+    """On symbolic axes, as docs/rules.md assumes. Otherwise ONNX gives no window, and ONNX Runtime may give one."""
+    n = len(kernel_shape)
+    extents = (np.array(kernel_shape) - 1) * (dilations or 1) + 1 - np.reshape(pads or [0] * 2 * n, (2, n)).sum(0)
+    axes = [axis for axis in range(2, x.rank) if x.shape[axis] is None and not auto_pad.startswith("SAME")]
+    return all(array.shape[axis] >= extents[axis - 2] for axis in axes for array in x.arrays)
+
+
 class Builder(Random):
     def __init__(self, seed):
         super().__init__(seed)
@@ -121,6 +129,8 @@ class Builder(Random):
         for arrays in zip(*(x.arrays for x in inputs), strict=True) if op_type == "Concat" else ():
             require(-arrays[0].ndim <= (axis := attributes["axis"]) < arrays[0].ndim)
             require(len({a.ndim == arrays[0].ndim and tuple(np.delete(a.shape, axis)) for a in arrays}) == 1)
+        if "kernel_shape" in attributes and op_type != "ConvTranspose":
+            require(_window_fits(inputs[0], **attributes))
         repeatable = op_type in _REPEATABLE and all(x.repeatable for x in operands.values())
         results = [
             Tensor(name, arrays, repeatable) for name, arrays in zip(names, self._run(node, operands), strict=True)
