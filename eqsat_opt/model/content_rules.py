@@ -22,7 +22,8 @@ def _elementwise(function: Callable[[Call, Dim, Dim], Dim]) -> Rule:
         if "axis" in call.attributes:  # Broadcasting before opset 7.
             raise UnknownError
         pairwise = np.frompyfunc(lambda a, b: function(call, a, b), 2, 1)
-        return reduce(pairwise, map(call.contents, range(len(call.inputs))))
+        with np.errstate(invalid="ignore"):  # From Python 3.12, summing infinite bounds sets that flag.
+            return reduce(pairwise, map(call.contents, range(len(call.inputs))))
 
     return rule
 
