@@ -105,7 +105,7 @@ def _plugin_device(name: str) -> Any:
     if _short(name) == "cpu" or (plugin := _plugins().get(_short(name))) is None:
         return None
     if not (devices := _devices(_register(plugin))):
-        raise EqsatError(f"target {name!r} found no device: it needs hardware that the provider supports, and its driver")
+        raise EqsatError(f"target {name!r} found no device: it needs supported hardware, with its driver")
     return devices[0]
 
 

@@ -1,15 +1,16 @@
 """Computes the results of nodes whose inputs are all constant."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 
 import numpy as np
 import onnx_ir as ir
+from scipy.cluster.hierarchy import DisjointSet
 
 from eqsat_opt.model.content_rules import RESHAPES
 from eqsat_opt.model.facts import Known
-from eqsat_opt.model.graphs import constant_of, stored_bytes
+from eqsat_opt.model.graphs import constant_of, is_small, is_used, stored_bytes
 
 _GROWTH_BYTES = 16 * 1024
 """How much all folds together may add to the file."""
@@ -30,40 +31,76 @@ class Folder:
     def fold(self, node: ir.Node, outputs: Sequence[Known]) -> Sequence[ir.TensorProtocol] | None:
         """A tensor for each output, or None if the node should stay. The node must be deterministic."""
         if len(outputs) == 1 and (array := outputs[0].array) is not None:
-            return [ir.Tensor(array)] if self._spend(node, array.nbytes) else None
-        inputs = [constant_of(value) for value in node.inputs if value is not None]
-        tensors = [tensor for tensor in inputs if tensor is not None]
-        sizes = [_nbytes(known) for known in outputs]
-        if not inputs or len(tensors) < len(inputs) or None in sizes:
+            return [ir.Tensor(array)] if self._spend(_growth({node}, array.nbytes)) else None
+        tensors = [constant_of(value) for value in node.inputs if value is not None]
+        if not tensors or tensors[0] is None or any(tensor is None for tensor in tensors):
             return None
-        size = sum(filter(None, sizes))
-        if self._growth(node, size) > self._growth_left:
+        return self._compute([node], dict(zip(node.outputs, outputs, strict=True)), [], tensors[0])
+
+    def fold_together(
+        self, nodes: Sequence[ir.Node], known: Callable[[ir.Value], Known]
+    ) -> dict[ir.Value, ir.TensorProtocol]:
+        """What other nodes read of `nodes`, which come in order and read only constants and each other.
+
+        A weight with two readers, as in its standardization, would be doubled if either were folded alone.
+        """
+        groups, members = DisjointSet(nodes), set(nodes)
+        for node in nodes:
+            for value in filter(None, node.inputs):
+                if (tensor := constant_of(value)) is None or not is_small(tensor):
+                    for other in members.intersection([value.producer(), *value.consumers()]):
+                        groups.merge(node, other)
+        ordered: dict[ir.Node, list[ir.Node]] = {}
+        for node in nodes:
+            ordered.setdefault(groups[node], []).append(node)
+        found: dict[ir.Value, ir.TensorProtocol] = {}
+        for group in (group for group in ordered.values() if len(group) > 1):
+            values = {value: known(value) for node in group for value in node.outputs if is_used(value)}
+            ends = {v: k for v, k in values.items() if v.is_graph_output() or not members.issuperset(v.consumers())}
+            inner = [k for v, k in values.items() if v not in ends]
+            found.update(zip(ends, self._compute(group, ends, inner) or (), strict=False))
+        return found
+
+    def _compute(
+        self,
+        nodes: Sequence[ir.Node],
+        results: Mapping[ir.Value, Known],
+        inner: Sequence[Known],
+        source: ir.TensorProtocol | None = None,
+    ) -> list[ir.TensorProtocol] | None:
+        """`source` is the first operand of a lone node."""
+        sizes = [_nbytes(known) for known in (*results.values(), *inner)]
+        size = sum(filter(None, sizes[: len(results)]))
+        if not results or None in sizes or (growth := _growth(set(nodes), size)) > self._growth_left:
             return None
-        results = _lazy(node, tensors[0], outputs[0])
-        if results is None and size + sum(map(stored_bytes, tensors)) <= self._memory_left:
-            results = _run(self._model, node, outputs)
+        tensors = None if source is None else _lazy(nodes[0], source, next(iter(results.values())))
+        held = sum(filter(None, sizes)) + sum(map(stored_bytes, _constants(nodes).values()))
+        if tensors is None and held <= self._memory_left:
+            tensors = _run(self._model, nodes, results)
             self._memory_left -= size
-        return results if results is not None and self._spend(node, size) else None
+        return tensors if tensors is not None and self._spend(growth) else None
 
-    def _growth(self, node: ir.Node, size: int) -> int:
-        """A constant that something else reads stays in the file beside the result."""
-        freed = _NODE_BYTES
-        for value in set(node.inputs):
-            if value is not None and (tensor := constant_of(value)) is not None and not value.is_graph_output():
-                freed += stored_bytes(tensor) if _only_reader(node, value) else 0
-        return size - freed
-
-    def _spend(self, node: ir.Node, size: int) -> bool:
-        growth = max(self._growth(node, size), 0)
+    def _spend(self, growth: int) -> bool:
+        """What a fold frees pays back what earlier ones took, such as the norms of a weight."""
         if growth > self._growth_left:
             return False
-        self._growth_left -= growth
+        self._growth_left = min(self._growth_left - growth, _GROWTH_BYTES)
         return True
 
 
-def _only_reader(node: ir.Node, value: ir.Value) -> bool:
-    # Listing the uses of a widely shared scalar for each of its readers would be quadratic.
-    return value.const_value is not None and value.const_value.size > 4 and all(u.node is node for u in value.uses())
+def _constants(nodes: Iterable[ir.Node]) -> dict[ir.Value, ir.TensorProtocol]:
+    inputs = (value for node in nodes for value in node.inputs if value is not None)
+    return {value: tensor for value in inputs if (tensor := constant_of(value)) is not None}
+
+
+def _growth(nodes: Set[ir.Node], size: int) -> int:
+    """A constant that something else reads stays in the file beside the result."""
+    freed = _NODE_BYTES * len(nodes)
+    for value, tensor in _constants(nodes).items():
+        # Listing the uses of a widely shared scalar for each of its readers would be quadratic.
+        if tensor.size > 4 and not value.is_graph_output() and all(use.node in nodes for use in value.uses()):
+            freed += stored_bytes(tensor)
+    return size - freed
 
 
 def _nbytes(known: Known) -> int | None:
@@ -101,13 +138,17 @@ def _lazy(node: ir.Node, source: ir.TensorProtocol, output: Known) -> list[ir.Te
     return [result]
 
 
-def _run(model: ir.Model, node: ir.Node, outputs: Sequence[Known]) -> list[ir.TensorProtocol] | None:
+def _run(
+    model: ir.Model, nodes: Sequence[ir.Node], outputs: Mapping[ir.Value, Known]
+) -> list[ir.TensorProtocol] | None:
     from eqsat_opt.model.runtime import CannotRun, session  # Most models fold without loading ONNX Runtime.
 
     try:
-        with session(model, {}, [value.name or "" for value in node.outputs], [node]) as compute:
+        with session(model, {}, [value.name or "" for value in outputs], nodes) as compute:
             results: list[ir.TensorProtocol] = [ir.Tensor(array) for array in compute({})]
     except CannotRun:
         return None
-    expected = all((t.dtype, t.shape.numpy()) == (k.dtype, k.shape) for t, k in zip(results, outputs, strict=True))
+    expected = all(
+        (t.dtype, t.shape.numpy()) == (k.dtype, k.shape) for t, k in zip(results, outputs.values(), strict=True)
+    )
     return results if expected else None

@@ -47,6 +47,7 @@ class _Sweep:
         self._graph, self._inference, self._folder = graph, inference, folder
         self._nodes: dict[Hashable, ir.Node] = {}
         self._values: dict[Hashable, ir.Value] = {}
+        self._unfolded: set[ir.Node] = set()
 
     def run(self) -> None:
         for value in list(self._graph.initializers.values()):
@@ -54,6 +55,10 @@ class _Sweep:
                 value.replace_all_uses_with(twin)
         for node in self._graph:
             self._simplify(node)
+        remove_dead(self._graph)
+        unfolded = [node for node in self._graph if node in self._unfolded]
+        for value, tensor in self._folder.fold_together(unfolded, self._inference.known).items():
+            self._store(value, tensor)
 
     def _simplify(self, node: ir.Node) -> None:
         pure = self._is_pure(node)
@@ -82,6 +87,10 @@ class _Sweep:
             key_of_contents = (outputs[0].dtype, contents.shape, *contents.flat)
             if (equal := self._values.setdefault(key_of_contents, node.outputs[0])) is not node.outputs[0]:
                 self._replace(node, [equal])
+        elif pure and all(
+            constant_of(x) is not None or x.producer() in self._unfolded for x in filter(None, node.inputs)
+        ):
+            self._unfolded.add(node)
 
     def _is_pure(self, node: ir.Node) -> bool:
         if node.domain or is_random(node) or node.op_type in ("Dropout", *QUANTIZERS):
@@ -127,12 +136,14 @@ class _Sweep:
     def _make_constant(self, node: ir.Node, tensors: Sequence[ir.TensorProtocol]) -> None:
         remove_node(self._graph, node)
         for old, tensor in zip(node.outputs, tensors, strict=True):
-            if not is_used(old):
-                continue
-            new = ir.Value(name=old.name, const_value=tensor, doc_string=old.doc_string)
-            if old.is_graph_output() or (twin := self._equal_constant(new)) is new:
-                self._graph.register_initializer(twin := new)
-            old.replace_all_uses_with(twin, replace_graph_outputs=True)
+            if is_used(old):
+                self._store(old, tensor)
+
+    def _store(self, old: ir.Value, tensor: ir.TensorProtocol) -> None:
+        new = ir.Value(name=old.name, const_value=tensor, doc_string=old.doc_string)
+        if old.is_graph_output() or (twin := self._equal_constant(new)) is new:
+            self._graph.register_initializer(twin := new)
+        old.replace_all_uses_with(twin, replace_graph_outputs=True)
 
     def _equal_constant(self, value: ir.Value) -> ir.Value:
         tensor = constant_of(value)

@@ -78,6 +78,22 @@ def test_a_weight_changes_form_lazily_and_is_never_doubled():
         assert_same(model, result, x=noise(1, 200))
 
 
+@pytest.mark.parametrize(
+    ("nodes", "left"),
+    [
+        ("y = MatMul(x, s)", "MatMul"),
+        ("a = MatMul(x, s) y = MatMul(a, w)", "Sub Mul ReduceMean Sqrt Div MatMul MatMul"),
+    ],
+)
+def test_a_weight_with_two_readers_is_folded_if_the_file_does_not_grow(nodes, left):
+    model = parse(f"""g (float[1,200] x) => (float[1,200] y) <float w = {{0}}> {{ m = ReduceMean(w) c = Sub(w, m)
+        q = Mul(c, c) v = ReduceMean(q) d = Sqrt(v) s = Div(w, d) {nodes} }}""")
+    value(model, "w").const_value = ir.tensor(noise(200, 200))
+    result = simplified(model)
+    assert ops(result.graph) == left.split()
+    assert_same(model, result, x=noise(1, 200))
+
+
 def test_integer_division_rounds_as_the_runtime_does():
     model = parse("""g () => (int64[2] q, int64[2] m, int32[1] w) <int64[2] a = {-7, 7}, int64[2] b = {2, -2},
         int64[1] big = {4294967297}> { q = Div(a, b) m = Mod(a, b) w = Cast<to=6>(big) }""")
