@@ -9,13 +9,27 @@ from eqsat_opt.rules import (
     layout,
     linear,
     no_ops,
+    reductions,
     selection,
     strides,
     views,
     winograd,
 )
 
-_FAMILIES = (views, no_ops, layout, selection, strides, folding, linear, convolution, idioms, channels, winograd)
+_FAMILIES = (
+    views,
+    no_ops,
+    layout,
+    selection,
+    strides,
+    folding,
+    linear,
+    convolution,
+    idioms,
+    reductions,
+    channels,
+    winograd,
+)
 
 RULES: tuple[Rule, ...] = tuple(
     rule for family in _FAMILIES for rule in vars(family).values() if isinstance(rule, Rule)

@@ -10,13 +10,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from eqsat_opt.egraph.build import add, conv, crop, interleave, literal, matmul
+from eqsat_opt.egraph.build import add, conv, crop, interleave, literal, matmul, take
 from eqsat_opt.egraph.terms import ABSENT, Array, Term
 from eqsat_opt.egraph.views import static
 from eqsat_opt.model import algebra
 from eqsat_opt.model.dims import Dim, Shape
 from eqsat_opt.rules._tiles import evaluation
-from eqsat_opt.rules._weights import is_dense, kernel
+from eqsat_opt.rules._weights import groups, kernel
 
 _T = TypeVar("_T")
 _ROOTS = (1.0, 2.0, 0.5)
@@ -30,10 +30,7 @@ _END = 2**63 - 1
 
 def by_strips(op: Term, finish: Callable[[Term], Term] = lambda rows: rows) -> list[Term]:
     """The Conv, and then the elementwise `finish`, with the heights of strip that save the most, if that is enough."""
-    if op.rank != 4 or not is_dense(op) or algebra.may_be_empty(op.x.shape[:1]) or op.x.shape[1] != op.args[1].shape[1]:
-        return []
-    axis = 3 if op.x.shape[2] == kernel(op)[0] == 1 else 2
-    if op["strides"][axis - 2] != 1:
+    if (axis := _axis(op)) is None or op["strides"][axis - 2] != 1:
         return []
     # A dilated kernel's strips reach every row only if their height shares no factor with the dilation.
     choices = [_Strips(op, axis, rows) for rows in (2, 3, 4) if gcd(rows, op["dilations"][axis - 2]) == 1]
@@ -42,6 +39,41 @@ def by_strips(op: Term, finish: Callable[[Term], Term] = lambda rows: rows) -> l
     fitting = [each for each in choices if isinstance(height := op.shape[axis], int) and height % each.rows == 0]
     chosen = dict.fromkeys([*choices[:1], *fitting[:1]])
     return [strips.convolved(finish) for strips in chosen if strips.saving() >= _LEAST_SAVING]
+
+
+def by_phases(op: Term) -> Term | None:
+    """A strided Conv as a sum of Convs without a stride, if strips would suit the first of them."""
+    if (axis := _axis(op)) is None or op["dilations"][axis - 2] != 1:
+        return None
+    taps, stride = kernel(op)[axis - 2], op["strides"][axis - 2]
+    if not 1 < stride < taps:
+        return None
+    parts = []
+    for phase in range(stride):
+        own = range(phase, taps, stride)
+        window = np.eye(taps - own[-1] + phase)[phase].reshape(_on_axis(axis, -1, 1))
+        space = op.x.resized(axis, algebra.add(op.shape[axis], len(own) - 1))[2:]
+        pads, other_pads = (np.multiply(op["pads"], _on_axis(axis, *kept) * 2).tolist() for kept in ((1, 0), (0, 1)))
+        rows = _depthwise(op.x, window, space=space, strides=_on_axis(axis, stride, 1), pads=tuple(pads))
+        weight, bias = take(op.args[1], axis, own), op.args[2] if phase == stride - 1 else ABSENT
+        strides = _on_axis(axis, 1, op["strides"][3 - axis])
+        parts.append(op.on(rows, weight, bias, strides=strides, pads=tuple(other_pads)))
+    if _Strips(parts[0], axis, 4).saving() < 2 * _LEAST_SAVING:  # Picking the phases takes passes too.
+        return None
+    return reduce(lambda total, part: add(part, total), parts)
+
+
+def _axis(op: Term) -> int | None:
+    """The axis that rows lie along, if the Conv can be cut into any."""
+    if op.rank != 4 or not op.has_constant_parameters or algebra.may_be_empty(op.x.shape[:1]):
+        return None
+    if op.x.shape[1] != op.args[1].shape[1] * groups(op):
+        return None
+    return 3 if op.x.shape[2] == kernel(op)[0] == 1 else 2
+
+
+def _on_axis(axis: int, along: _T, across: _T) -> tuple[_T, _T]:
+    return (along, across) if axis == 2 else (across, along)
 
 
 class _Strips(NamedTuple):
@@ -75,6 +107,7 @@ class _Strips(NamedTuple):
 
     def saving(self) -> float:
         outputs, inputs, height, width = static(self.op.args[1].shape)
+        outputs //= groups(self.op)
         length = size if isinstance(size := self.op.shape[self.axis], int) else _TYPICAL_HEIGHT
         products = (self.rows + self.piece - 1) * self.pieces * (-(-length // self.rows) + self.early) / length
         return (1 - products / self.taps) * height * width * inputs * outputs / (inputs + outputs)
@@ -113,18 +146,18 @@ class _Strips(NamedTuple):
         pads = above - first * self.dilation, below - (end - last) * self.dilation
         return _depthwise(
             self.op.x,
-            factors.round(9)[first : last + 1 : gap].reshape(self._on_axis(-1, 1)),
+            factors.round(9)[first : last + 1 : gap].reshape(_on_axis(self.axis, -1, 1)),
             space=self._shape(self.op.x, self.early + (self.pieces - 1) * self.dilation)[2:],
-            strides=self._on_axis(self.rows, 1),
-            dilations=self._on_axis(gap * self.dilation, 1),
-            pads=tuple(entry for pad in pads for entry in self._on_axis(pad, 0)),
+            strides=_on_axis(self.axis, self.rows, 1),
+            dilations=_on_axis(self.axis, gap * self.dilation, 1),
+            pads=tuple(entry for pad in pads for entry in _on_axis(self.axis, pad, 0)),
         )
 
     def _product(self, spectrum: Term, factors: Array, bias: Term) -> Term:
         op, weight = self.op, self.op.args[1]
         mix = np.kron(np.eye(self.pieces), factors)[:, : self.taps]
         weight = matmul(literal(mix, op.dtype), weight) if self.axis == 2 else matmul(weight, literal(mix.T, op.dtype))
-        pads = tuple(pad * kept for pad, kept in zip(op["pads"], self._on_axis(0, 1) * 2, strict=True))
+        pads = tuple(pad * kept for pad, kept in zip(op["pads"], _on_axis(self.axis, 0, 1) * 2, strict=True))
         return op.on(spectrum, weight, bias, shape=self._shape(op, self.early), pads=pads)
 
     def _trimmed(self, x: Term, before: int, after: int) -> Term:
@@ -136,9 +169,6 @@ class _Strips(NamedTuple):
         """With an entry for each strip that starts within the result, and some more."""
         strips: Dim = algebra.ceil_divide(self.op.shape[self.axis], self.rows)
         return like.resized(self.axis, algebra.add(strips, more))
-
-    def _on_axis(self, along: _T, across: _T) -> tuple[_T, _T]:
-        return (along, across) if self.axis == 2 else (across, along)
 
 
 def _depthwise(x: Term, window: Array, **attrs: object) -> Term:

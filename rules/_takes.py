@@ -13,7 +13,6 @@ from eqsat_opt.rules._weights import (
     WINDOWS,
     channel_axis,
     is_dense,
-    is_depthwise,
     is_pointwise,
     taps,
     with_taps,
@@ -38,6 +37,10 @@ def take_again(x: Term, axis: int, indices: Sequence[int], **notes: Any) -> Term
     return take(x.x, axis, [x["indices"][index] for index in indices])
 
 
+def _channels(groups: Sequence[int], width: int) -> list[int]:
+    return [group * width + place for group in groups for place in range(width)]
+
+
 def taken(op: Term, axis: int, indices: Sequence[int], **notes: Any) -> Term | None:
     """The op computing only the given indices of one axis of its result, if it treats them apart."""
     shape = op.resized(axis, len(indices))
@@ -54,9 +57,14 @@ def taken(op: Term, axis: int, indices: Sequence[int], **notes: Any) -> Term | N
         bias = take(op.args[2], 0, indices) if op.has_constant_parameters else op.args[2]
         if is_dense(op):
             return with_taps(op, op.x, take(taps(op), 1, indices), bias)
-        if is_depthwise(op):
-            return with_taps(op, take_again(op.x, 1, indices, **notes), take(taps(op), 0, indices), bias)
-        return None
+        if op.kind != "Conv" or not op.has_constant_parameters:
+            return None
+        count, outputs, inputs, _ = static(taps(op).shape)
+        chosen = [index // outputs for index in indices[::outputs]]
+        if list(indices) != _channels(chosen, outputs) or op.x.shape[1] != count * inputs:
+            return None
+        x = take_again(op.x, 1, _channels(chosen, inputs), **notes)
+        return with_taps(op, x, take(taps(op), 0, chosen), bias)
     if op.kind in WINDOWS:
         return taking(0) if axis == 0 or (axis == 1 and op.kind in POOLS) or is_pointwise(op) else None
     if op.kind == "MatMul" and axis >= op.rank - 2:

@@ -12,15 +12,15 @@ from eqsat_opt.rules._weights import is_dense, is_depthwise, taps, with_taps
 
 
 def _filled(count: int) -> tuple[int, ...] | None:
-    """Channels, and then copies of the last. Unlike zeros, copies stay finite through any op that the rest survive."""
-    return (*range(count), *[count - 1] * (-count % LANES)) if count > LANES and count % LANES else None
+    """Channels, and then the last few again. Unlike zeros, copies stay finite through any op that the rest survive."""
+    return (*range(count), *range(count - -count % LANES, count)) if count > LANES and count % LANES else None
 
 
 @rule(Op("Conv"), measured=True)
 def widen_outputs(op: Term) -> Term | None:
     """Conv(x, w) = Slice(Conv(x, w with more output channels))"""
     count = static(op.args[1].shape)[0]
-    channels = _filled(count) if op.rank == 4 and (is_dense(op) or is_depthwise(op)) else None
+    channels = _filled(count) if op.rank == 4 else None
     wide = taken(op, 1, channels) if channels else None
     return wide and take(wide, 1, range(count), undo=channels)
 
@@ -34,7 +34,7 @@ def widen_inputs(op: Term) -> Term | None:
     return with_taps(op, take(op.x, 1, channels), scatter(taps(op), 2, range(count), len(channels)), op.args[2])
 
 
-@rule(Op("Conv"), measured=True, budget=1)
+@rule(Op("Conv"), measured=True, budget=2)
 def merge_groups(op: Term) -> tuple[Term, ...] | None:
     """Conv(x, w, groups) = Conv(x, block-diagonal w, fewer groups)"""
     if not op.has_constant_parameters or is_depthwise(op):

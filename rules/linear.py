@@ -3,7 +3,9 @@
 from functools import reduce
 from itertools import accumulate
 
-from eqsat_opt.egraph.build import add, concat, contract, multiply, reshape, take
+import numpy as np
+
+from eqsat_opt.egraph.build import add, concat, contract, literal, matmul, multiply, reshape, take, transpose
 from eqsat_opt.egraph.ops import Role, roles
 from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.egraph.terms import ABSENT, Term
@@ -24,6 +26,8 @@ from eqsat_opt.rules._weights import (
 MIXERS = ("Conv", "Linear")
 AVERAGES = ("AveragePool", "ReduceMean", "Resize", "Upsample")
 _MOST_PARTS = 8
+_LONGEST_SIDE = 256
+"""Resizing by a matrix takes work in proportion to the side."""
 
 
 def _commute(mixer: Term, average: Term) -> bool:
@@ -57,6 +61,26 @@ def average_last(mixer: Term, average: Term) -> Term | None:
         return None
     axis = channel_axis(mixer)
     return average.on(mixer.on(average.x, shape=average.x.resized(axis, mixer.shape[axis])), shape=mixer.shape)
+
+
+def _interpolation(resize: Term, axis: int) -> Term:
+    """The matrix that resizes one axis from the left: the same Resize of an identity, which the runtime folds."""
+    (size,) = static([resize.x.shape[axis]])
+    eye, scales = literal(np.eye(size)[None, None], resize.dtype), (1.0, 1.0, resize["scales"][axis], 1.0)
+    return reshape(resize.on(eye, shape=(1, 1, resize.shape[axis], size), scales=scales), (resize.shape[axis], size))
+
+
+@rule(Op(["Resize", "Upsample"]), measured=True, final=True)
+def resize_is_products(op: Term) -> Term | None:
+    """Resize(x) = A @ x @ B, where it interpolates an image of fixed size"""
+    if op.rank != 4 or op["scales"][:2] != (1, 1) or op.attrs.get("mode", "nearest") == "nearest" or "roi" in op.attrs:
+        return None
+    if not is_static(sides := op.x.shape[2:] + op.shape[2:]) or max(static(sides[:2])) > _LONGEST_SIDE:
+        return None
+    # ONNX Runtime copies an image whose size stays, whatever the scales.
+    if any((op.shape[axis] == op.x.shape[axis]) != (op["scales"][axis] == 1) for axis in (2, 3)):
+        return None
+    return matmul(_interpolation(op, 2), matmul(op.x, transpose(_interpolation(op, 3), (1, 0))))
 
 
 @rule(Op(MIXERS, Op("Concat")), budget=2)

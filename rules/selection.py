@@ -3,7 +3,7 @@
 from itertools import accumulate
 
 from eqsat_opt.egraph.build import take
-from eqsat_opt.egraph.ops import ELEMENTWISE, ROWS, UNARY
+from eqsat_opt.egraph.ops import BROADCASTING, ELEMENTWISE, ROWS, UNARY
 from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import is_static, static
@@ -101,3 +101,12 @@ def elementwise_before_repeat(op: Term, repeat: Term) -> Term | None:
     if not copies or op.dtype != repeat.dtype or not op.attrs.get("elementwise", True):
         return None
     return repeat.on(op.on(repeat.x, shape=repeat.x.shape))
+
+
+@rule(Op(BROADCASTING, Op("Expand"), anywhere=True), exact=True)
+def broadcasting_expands(op: Term, expand: Term) -> Term | None:
+    """op(a, Expand(b)) = op(a, b), where a has the result's shape"""
+    others = [arg for arg in op.args[: 1 if op.kind == "PRelu" else None] if arg is not expand]
+    if all(arg.shape != op.shape for arg in others):
+        return None
+    return op.on(*(expand.x if arg is expand else arg for arg in op.args))

@@ -8,7 +8,7 @@ folds when it loads the model, so the file stays small.
 from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import is_static
-from eqsat_opt.rules._strips import by_strips
+from eqsat_opt.rules._strips import by_phases, by_strips
 from eqsat_opt.rules._tiles import by_tiles
 from eqsat_opt.rules._weights import has_unit, is_dense
 
@@ -19,6 +19,12 @@ def winograd_tiles(op: Term) -> tuple[Term, ...] | None:
     if op.rank != 4 or not (is_dense(op) and has_unit(op, "strides") and is_static(op.x.shape[1:] + op.shape[1:])):
         return None
     return tuple(by_tiles(op)) or None
+
+
+@rule(Op("Conv"), measured=True, budget=1)
+def stride_by_phases(op: Term) -> Term | None:
+    """Conv(x, w, stride=2) = Conv(even rows of x and w) + Conv(odd rows of x and w), and likewise for any stride"""
+    return by_phases(op)
 
 
 @rule(Op("Conv"), measured=True, final=True, budget=3)

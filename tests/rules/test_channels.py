@@ -8,6 +8,12 @@ CASES = [
         stays="y = Conv(x, w2)",
     ),
     *rule_cases(
+        "widen-outputs",
+        "float[1,24,4,4] x, float[24,8,3,3] w, float[24,12,3,3] w2, float[24] wb",
+        fires="y = Conv<group=3>(x, w, wb)",
+        stays="y = Conv<group=2>(x, w2)",
+    ),
+    *rule_cases(
         "widen-inputs",
         "float[1,18,2,2] x, float[4,18,1,1] w, float[4,9,1,1] w2",
         fires="y = Conv(x, w)",

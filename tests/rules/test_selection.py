@@ -2,6 +2,12 @@ from tests.rules.cases import each, rule_cases
 
 CASES = [
     *rule_cases(
+        "broadcasting-expands",
+        "float[N,4,3,W] x, float[N,4,1,1] z",
+        fires=["s = Shape(x); e = Expand(z, s); y = Mul(x, e)", "e = Expand(z, [3,1]); y = Sub(e, x)"],
+        stays=["s = Shape(x); e = Expand(z, s); y = Mul(z, e)", "s = Shape(x); e = Expand(z, s); y = PRelu(e, x)"],
+    ),
+    *rule_cases(
         "split-is-slices",
         "float[N,4] x",
         fires="y1, y2 = Split<axis=1>(x, [1,3])",

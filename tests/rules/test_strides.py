@@ -1,5 +1,5 @@
 import eqsat_opt
-from tests.rules.cases import each, model, rule_cases
+from tests.rules.cases import Case, each, model, rule_cases
 from tests.support import assert_equivalent
 
 POOL = "MaxPool<kernel_shape=[1,1], strides=[2,3]>"
@@ -12,6 +12,13 @@ CASES = [
             "y = Conv<strides=[2,2]>(x, w); y2 = Conv<strides=[2,1]>(x, w2)",
             "y = Conv<strides=[2,2]>(x, w); y2 = Conv<strides=[2,2], pads=[1,1,1,1]>(x, w2)",
         ],
+    ),
+    Case(
+        "subsample-once",
+        False,
+        "float[1,2,1,1,2,4] x, float[2,2,1,1,1,1] w, float[3,2,1,1,1,1] w2",
+        "y = Conv<strides=[1,1,1,2]>(x, w); y2 = Conv<strides=[1,1,1,2]>(x, w2)",
+        opset=17,
     ),
     *rule_cases(
         "subsample-first",

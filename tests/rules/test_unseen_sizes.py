@@ -6,7 +6,7 @@ import pytest
 import eqsat_opt
 from tests.rules.cases import model
 from tests.soundness.random_graphs import RandomCosts
-from tests.support import op_counts, run
+from tests.support import assert_equivalent, op_counts, run
 
 
 def variants(before):
@@ -48,3 +48,10 @@ def test_finding_nothing_still_works(body):
     feeds = {"x": np.ones((2, 5, 8), np.float32), "keep": np.zeros(5, bool)}
     for after in variants(before):
         np.testing.assert_array_equal(run(after, feeds), run(before, feeds))
+
+
+def test_a_size_that_must_be_even_is_priced_in_every_form():
+    body = "a = SpaceToDepth<blocksize=2>(x); b = Conv<group=32, strides=[2,2]>(a, w); y = Conv<pads=[1,1,2,1]>(b, w2)"
+    before = model("float[N,8,H,W] x, float[32,1,2,2] w, float[96,32,3,3] w2", body)
+    for after in variants(before):
+        assert_equivalent(before, after, [{"H": 4, "W": 6}, {"H": 18, "W": 12}])

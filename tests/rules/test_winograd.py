@@ -35,6 +35,18 @@ CASES = [
         ],
         stays="y = Conv<strides=[1,2]>(x, w)",
     ),
+    *rule_cases(
+        "winograd-rows",
+        "float[1,96,8,5] x, float[128,48,3,3] w, float[96,1,3,3] w1, float[128] wb",
+        fires="y = Conv<group=2, pads=[1,1,1,1]>(x, w, wb)",
+        stays="y = Conv<group=96>(x, w1)",
+    ),
+    *rule_cases(
+        "stride-by-phases",
+        "float[N,96,H,7] x, float[1,96,1,40] z, float[96,96,3,3] w, float[96,96,1,10] w1, float[96] wb",
+        fires=["y = Conv<strides=[2,2], pads=[1,0,0,1]>(x, w, wb)", "y = Conv<strides=[1,3]>(z, w1)"],
+        stays=["y = Conv<strides=[3,3]>(x, w)", "y = Conv<strides=[2,2], dilations=[2,1], pads=[2,0,2,0]>(x, w)"],
+    ),
     Case("winograd-rows", True, "float[1,48,7,W] x, float[48,48,3,3] w", "y = Conv<pads=[1,1,1,1]>(x, w)", opset=9),
     *rule_cases(
         "winograd-activation",
@@ -74,6 +86,15 @@ def test_strips_fit_a_signal_of_any_length(dilation):
     result = eqsat_opt.optimize(before, cost_model=Multiplications(), input_shapes={"x": (1, 64, 999)}, check=False)
     assert "winograd-rows" in result.report.rules
     assert_equivalent(before, result.to_proto(), [{"W": length} for length in (*range(1, 10), 50)])
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(3, 2), (4, 2), (7, 3)])
+def test_phases_fit_a_signal_of_any_length(taps, stride):
+    body = f"y = Conv<pads=[{taps // 2},{taps // 2}], strides=[{stride}]>(x, w, wb)"
+    before = model(f"float[N,256,W] x, float[256,256,{taps}] w, float[256] wb", body)
+    result = eqsat_opt.optimize(before, cost_model=Multiplications(), input_shapes={"x": (1, 256, 999)}, check=False)
+    assert {"stride-by-phases", "winograd-rows"} <= result.report.rules.keys()
+    assert_equivalent(before, result.to_proto(), [{"W": length} for length in (*range(1, 14), 50)])
 
 
 def test_strips_fit_a_length_that_depends_on_data():

@@ -377,7 +377,9 @@ def downsampling(g, x):
 
 
 def gate(g, x):
-    return g.op("Mul", x, g.op("Sigmoid", g.op("GlobalAveragePool", x)))
+    factor = g.op("Sigmoid", g.op("GlobalAveragePool", x))
+    factor = g.op("Expand", factor, g.op("Shape", x)) if g.chance(0.3) else factor
+    return g.op("Mul", x, factor)
 
 
 def wide_conv(g, x):
@@ -388,10 +390,10 @@ def wide_conv(g, x):
     geometry = {"pads": [g.randint(0, gap * (k // 2) + 1) for k in kernel * 2], "dilations": [gap] * 2}
     if kernel[0] == 1 and g.chance(0.7):
         x = g.op("Reshape", x, np.array([0, 0, 1, -1]))
-    channels, group = g.choice([(96, 1), (128, 1), (16, 8), (24, 4)])
+    channels, group = g.choice([(96, 1), (128, 1), (128, 2), (16, 8), (24, 3), (24, 4)])
     x = g.op("Tanh", g.op("Conv", x, g.weight(channels, _size(x, 1), 1, 1)))
     weight, bias = g.weight(channels, channels // group, *kernel), g.choice([None, g.weight(channels)])
-    y = g.op("Conv", x, weight, bias, group=group, strides=g.choice([None, None, [1, 2]]), **geometry)
+    y = g.op("Conv", x, weight, bias, group=group, strides=g.choice([None, None, [1, 2], [2, 2], [3, 1]]), **geometry)
     return g.op(g.choice(["Relu", "LeakyRelu"]), y) if g.chance() else y
 
 
@@ -501,6 +503,7 @@ PAIRS = [
     _chain([conv], [pad, _zero_pad]),
     _chain([_scaled], [_rectified], [conv]),
     _chain([matmul], [_scaled]),
+    _chain([repeat], [binary]),
 ]
 VIEWS = [transpose, transpose, transpose, reshape, reshape, unit_axes, blocks, shuffle]
 DESCRIBED = [unary, unary, binary, binary, reduction, along_axis, normalization, pad, repeat, resize, concat]
