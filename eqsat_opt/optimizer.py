@@ -15,9 +15,11 @@ from eqsat_opt.candidates import Chooser
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.job import Job
 from eqsat_opt.model.bodies import rewrite_bodies
+from eqsat_opt.model.files import clone
 from eqsat_opt.model.graphs import Names, all_graphs, file_bytes, same_nodes, subgraphs
 from eqsat_opt.model.runtime import CannotRun
 from eqsat_opt.model.shapes import shape_of
+from eqsat_opt.model.simplify import simplify
 from eqsat_opt.outcome import Outcome
 from eqsat_opt.pricing.plan import GROWTH_LIMIT
 from eqsat_opt.race import race
@@ -63,8 +65,8 @@ def optimize_job(job: Job) -> Outcome:
 def prepare(job: Job) -> Outcome:
     """Simplifies the model and optimizes its bodies."""
     job.settings.progress("Simplifying", 0, None)
-    model = job.simplified(job.baseline)
-    outcome = Outcome(job, model, ceiling=file_bytes(model) + job.room)
+    limit = GROWTH_LIMIT if simplify(model := clone(job.baseline)) else None
+    outcome = Outcome(job, model, ceiling=file_bytes(model) + job.room, limit=limit)
     room = job.room
 
     def optimize_body(body: ir.Model) -> ir.Model:

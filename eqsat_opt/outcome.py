@@ -25,7 +25,7 @@ class Outcome:
     """The first was searched from `simplified`, and each other from the one before. With none, the input stays."""
     body_rules: Counter[str] = field(default_factory=Counter)
     limit: str | None = None
-    """What kept the extractor from a cheaper graph."""
+    """What kept the search from a cheaper graph."""
     race: Race | None = None
     checks: list[CheckResult] = field(default_factory=list)
     """Those that the passes passed."""

@@ -51,13 +51,13 @@ def by_phases(op: Term) -> Term | None:
     parts = []
     for phase in range(stride):
         own = range(phase, taps, stride)
+        # The window spans the taps that this phase's kernel doesn't, so that both see the image end at the same row.
         window = np.eye(taps - own[-1] + phase)[phase].reshape(_on_axis(axis, -1, 1))
         space = op.x.resized(axis, algebra.add(op.shape[axis], len(own) - 1))[2:]
-        pads, other_pads = (np.multiply(op["pads"], _on_axis(axis, *kept) * 2).tolist() for kept in ((1, 0), (0, 1)))
-        rows = _depthwise(op.x, window, space=space, strides=_on_axis(axis, stride, 1), pads=tuple(pads))
+        rows = _depthwise(op.x, window, space=space, strides=_on_axis(axis, stride, 1), pads=_pads_along(op, axis))
         weight, bias = take(op.args[1], axis, own), op.args[2] if phase == stride - 1 else ABSENT
         strides = _on_axis(axis, 1, op["strides"][3 - axis])
-        parts.append(op.on(rows, weight, bias, strides=strides, pads=tuple(other_pads)))
+        parts.append(op.on(rows, weight, bias, strides=strides, pads=_pads_along(op, 5 - axis)))
     if _Strips(parts[0], axis, 4).saving() < 2 * _LEAST_SAVING:  # Picking the phases takes passes too.
         return None
     return reduce(lambda total, part: add(part, total), parts)
@@ -74,6 +74,10 @@ def _axis(op: Term) -> int | None:
 
 def _on_axis(axis: int, along: _T, across: _T) -> tuple[_T, _T]:
     return (along, across) if axis == 2 else (across, along)
+
+
+def _pads_along(op: Term, axis: int) -> tuple[int, ...]:
+    return tuple(pad * kept for pad, kept in zip(op["pads"], _on_axis(axis, 1, 0) * 2, strict=True))
 
 
 class _Strips(NamedTuple):
@@ -157,7 +161,7 @@ class _Strips(NamedTuple):
         op, weight = self.op, self.op.args[1]
         mix = np.kron(np.eye(self.pieces), factors)[:, : self.taps]
         weight = matmul(literal(mix, op.dtype), weight) if self.axis == 2 else matmul(weight, literal(mix.T, op.dtype))
-        pads = tuple(pad * kept for pad, kept in zip(op["pads"], _on_axis(self.axis, 0, 1) * 2, strict=True))
+        pads = _pads_along(op, 5 - self.axis)
         return op.on(spectrum, weight, bias, shape=self._shape(op, self.early), pads=pads)
 
     def _trimmed(self, x: Term, before: int, after: int) -> Term:

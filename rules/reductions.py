@@ -37,6 +37,8 @@ def length_by_mean(op: Term) -> Term | None:
     """ReduceL2(x) = Sqrt(ReduceMean(x * x) * count), and likewise ReduceSumSquare"""
     if not isinstance(count := product(op.x.shape[axis] for axis in op["axes"]), int):
         return None
+    if count > np.finfo(np.float16).max and op.dtype.itemsize < 4:
+        return None
     mean = node("ReduceMean", node("Mul", op.x, op.x), shape=op.shape, **op.attrs)
     total = affine(mean, literal(count, op.dtype))
     return node("Sqrt", total) if op.kind == "ReduceL2" else total

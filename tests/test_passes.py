@@ -8,6 +8,7 @@ from eqsat_opt import optimizer
 from eqsat_opt.egraph.dialect import node
 from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.report.text import rows
+from tests.rules import cases
 from tests.support import assert_equivalent, model, op_counts
 
 
@@ -45,6 +46,13 @@ def test_the_summary_says_when_passes_run_out(monkeypatch):
     monkeypatch.setitem(optimizer._MOST_PASSES, "saturate", 1)
     report = eqsat_opt.optimize(exponentials(), target="portable", extra_rules=[exponents_add]).report
     assert "pass limit" in dict(rows(report))["Search"]
+
+
+@pytest.mark.parametrize(("size", "is_limited"), [(1000, False), (3000, True)])
+def test_the_summary_says_when_folding_runs_out_of_room(size, is_limited):
+    body = f"a = Expand(1.5, [{size}]); b = Expand(2.5, [{size}]); y = Concat<axis=0>(a, x, b)"
+    report = eqsat_opt.optimize(cases.model("float[4] x", body), target="portable").report
+    assert ("growth limit" in dict(rows(report))["Search"]) == is_limited
 
 
 @pytest.mark.parametrize("search", ["saturate", "greedy"])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -27,15 +28,21 @@ class Folder:
     def __init__(self, model: ir.Model) -> None:
         self._model = model
         self._growth_left, self._memory_left = _GROWTH_BYTES, _MEMORY_BYTES
+        self.ran_out = False
+        """Whether a node stayed only because others had used up the growth."""
 
     def fold(self, node: ir.Node, outputs: Sequence[Known]) -> Sequence[ir.TensorProtocol] | None:
         """A tensor for each output, or None if the node should stay. The node must be deterministic."""
         if len(outputs) == 1 and (array := outputs[0].array) is not None:
-            return [ir.Tensor(array)] if self._spend(_growth({node}, array.nbytes)) else None
-        tensors = [constant_of(value) for value in node.inputs if value is not None]
-        if not tensors or tensors[0] is None or any(tensor is None for tensor in tensors):
+            return self._within_budget([node], array.nbytes, lambda: [ir.Tensor(array)])
+        inputs = [constant_of(value) for value in node.inputs if value is not None]
+        tensors = [tensor for tensor in inputs if tensor is not None]
+        if not inputs or len(tensors) < len(inputs) or (size := _nbytes(outputs)) is None:
             return None
-        return self._compute([node], dict(zip(node.outputs, outputs, strict=True)), [], tensors[0])
+        results = dict(zip(node.outputs, outputs, strict=True))
+        return self._within_budget(
+            [node], size, lambda: _lazy(node, tensors[0], outputs[0]) or self._run([node], results, size)
+        )
 
     def fold_together(
         self, nodes: Sequence[ir.Node], known: Callable[[ir.Value], Known]
@@ -44,48 +51,56 @@ class Folder:
 
         A weight with two readers, as in its standardization, would be doubled if either were folded alone.
         """
-        groups, members = DisjointSet(nodes), set(nodes)
-        for node in nodes:
-            for value in filter(None, node.inputs):
-                if (tensor := constant_of(value)) is None or not is_small(tensor):
-                    for other in members.intersection([value.producer(), *value.consumers()]):
-                        groups.merge(node, other)
-        ordered: dict[ir.Node, list[ir.Node]] = {}
-        for node in nodes:
-            ordered.setdefault(groups[node], []).append(node)
         found: dict[ir.Value, ir.TensorProtocol] = {}
-        for group in (group for group in ordered.values() if len(group) > 1):
+        members = set(nodes)
+        for group in _groups(nodes):
             values = {value: known(value) for node in group for value in node.outputs if is_used(value)}
             ends = {v: k for v, k in values.items() if v.is_graph_output() or not members.issuperset(v.consumers())}
-            inner = [k for v, k in values.items() if v not in ends]
-            found.update(zip(ends, self._compute(group, ends, inner) or (), strict=False))
+            size, held = _nbytes(ends.values()), _nbytes(values.values())
+            if size and held and (tensors := self._within_budget(group, size, partial(self._run, group, ends, held))):
+                found.update(zip(ends, tensors, strict=True))
         return found
 
-    def _compute(
-        self,
-        nodes: Sequence[ir.Node],
-        results: Mapping[ir.Value, Known],
-        inner: Sequence[Known],
-        source: ir.TensorProtocol | None = None,
+    def _within_budget(
+        self, nodes: Sequence[ir.Node], size: int, compute: Callable[[], list[ir.TensorProtocol] | None]
     ) -> list[ir.TensorProtocol] | None:
-        """`source` is the first operand of a lone node."""
-        sizes = [_nbytes(known) for known in (*results.values(), *inner)]
-        size = sum(filter(None, sizes[: len(results)]))
-        if not results or None in sizes or (growth := _growth(set(nodes), size)) > self._growth_left:
+        if (growth := _growth(set(nodes), size)) > self._growth_left:
+            self.ran_out |= growth <= _GROWTH_BYTES
             return None
-        tensors = None if source is None else _lazy(nodes[0], source, next(iter(results.values())))
-        held = sum(filter(None, sizes)) + sum(map(stored_bytes, _constants(nodes).values()))
-        if tensors is None and held <= self._memory_left:
-            tensors = _run(self._model, nodes, results)
-            self._memory_left -= size
-        return tensors if tensors is not None and self._spend(growth) else None
+        if (tensors := compute()) is not None:
+            self._growth_left -= max(growth, 0)
+        return tensors
 
-    def _spend(self, growth: int) -> bool:
-        """What a fold frees pays back what earlier ones took, such as the norms of a weight."""
-        if growth > self._growth_left:
-            return False
-        self._growth_left = min(self._growth_left - growth, _GROWTH_BYTES)
-        return True
+    def _run(
+        self, nodes: Sequence[ir.Node], results: Mapping[ir.Value, Known], held: int
+    ) -> list[ir.TensorProtocol] | None:
+        """`held` counts the bytes that the nodes compute."""
+        from eqsat_opt.model.runtime import CannotRun, session  # Most models fold without loading ONNX Runtime.
+
+        if held + sum(map(stored_bytes, _constants(nodes).values())) > self._memory_left:
+            return None
+        self._memory_left -= _nbytes(results.values()) or 0
+        try:
+            with session(self._model, {}, [value.name or "" for value in results], nodes) as compute:
+                tensors: list[ir.TensorProtocol] = [ir.Tensor(array) for array in compute({})]
+        except CannotRun:
+            return None
+        pairs = zip(tensors, results.values(), strict=True)
+        return tensors if all((t.dtype, t.shape.numpy()) == (k.dtype, k.shape) for t, k in pairs) else None
+
+
+def _groups(nodes: Sequence[ir.Node]) -> list[list[ir.Node]]:
+    """Sets of several nodes, in order, that are joined by their results or by a weight."""
+    joined = DisjointSet(nodes)
+    first_user = {value: node for node in nodes for value in node.outputs}
+    for node in nodes:
+        for value in filter(None, node.inputs):
+            if (tensor := constant_of(value)) is None or not is_small(tensor):
+                joined.merge(node, first_user.setdefault(value, node))
+    groups: dict[ir.Node, list[ir.Node]] = {}
+    for node in nodes:
+        groups.setdefault(joined[node], []).append(node)
+    return [group for group in groups.values() if len(group) > 1]
 
 
 def _constants(nodes: Iterable[ir.Node]) -> dict[ir.Value, ir.TensorProtocol]:
@@ -103,11 +118,15 @@ def _growth(nodes: Set[ir.Node], size: int) -> int:
     return size - freed
 
 
-def _nbytes(known: Known) -> int | None:
-    if known.dtype is None or known.dtype == ir.DataType.STRING or known.shape is None:
-        return None
-    sizes = [dim for dim in known.shape if isinstance(dim, int)]
-    return math.ceil(math.prod(sizes) * known.dtype.itemsize) if len(sizes) == len(known.shape) else None
+def _nbytes(values: Iterable[Known]) -> int | None:
+    total = 0
+    for known in values:
+        if known.dtype is None or known.dtype == ir.DataType.STRING or known.shape is None:
+            return None
+        if len(sizes := [dim for dim in known.shape if isinstance(dim, int)]) < len(known.shape):
+            return None
+        total += math.ceil(math.prod(sizes) * known.dtype.itemsize)
+    return total
 
 
 def _lazy(node: ir.Node, source: ir.TensorProtocol, output: Known) -> list[ir.TensorProtocol] | None:
@@ -136,19 +155,3 @@ def _lazy(node: ir.Node, source: ir.TensorProtocol, output: Known) -> list[ir.Te
     result = ir.LazyTensor(compute, dtype, shape)
     result.meta["depth"] = source.meta.get("depth", 0) + 1
     return [result]
-
-
-def _run(
-    model: ir.Model, nodes: Sequence[ir.Node], outputs: Mapping[ir.Value, Known]
-) -> list[ir.TensorProtocol] | None:
-    from eqsat_opt.model.runtime import CannotRun, session  # Most models fold without loading ONNX Runtime.
-
-    try:
-        with session(model, {}, [value.name or "" for value in outputs], nodes) as compute:
-            results: list[ir.TensorProtocol] = [ir.Tensor(array) for array in compute({})]
-    except CannotRun:
-        return None
-    expected = all(
-        (t.dtype, t.shape.numpy()) == (k.dtype, k.shape) for t, k in zip(results, outputs.values(), strict=True)
-    )
-    return results if expected else None

@@ -26,18 +26,19 @@ QUANTIZERS = {"QuantizeLinear", "DequantizeLinear"}
 """Runtimes recognize each of these with its neighbour, so they are neither folded nor shared."""
 
 
-def simplify(model: ir.Model) -> None:
+def simplify(model: ir.Model) -> bool:
     """Fold constants and shape arithmetic, and drop no-ops, duplicates and dead code, in the main graph.
 
-    Afterwards every value is analysed, as by `infer_shapes`.
+    Afterwards every value is analysed, as by `infer_shapes`. Returns whether the limit on growth cut folding short.
     """
     declared(model)
     remove_dead(model.graph)
     folder = Folder(model)
     for inference in Inference.rounds(model):
-        _Sweep(model.graph, inference, folder).run()
-        remove_dead(model.graph)
+        while _Sweep(model.graph, inference, folder).run():
+            remove_dead(model.graph)
     annotate(inference)
+    return folder.ran_out
 
 
 class _Sweep:
@@ -49,7 +50,9 @@ class _Sweep:
         self._values: dict[Hashable, ir.Value] = {}
         self._unfolded: set[ir.Node] = set()
 
-    def run(self) -> None:
+    def run(self) -> bool:
+        """Returns whether it made constants whose readers it had visited already."""
+        self._folder.ran_out = False
         for value in list(self._graph.initializers.values()):
             if not value.is_graph_output() and (twin := self._equal_constant(value)) is not value:
                 value.replace_all_uses_with(twin)
@@ -57,8 +60,9 @@ class _Sweep:
             self._simplify(node)
         remove_dead(self._graph)
         unfolded = [node for node in self._graph if node in self._unfolded]
-        for value, tensor in self._folder.fold_together(unfolded, self._inference.known).items():
+        for value, tensor in (found := self._folder.fold_together(unfolded, self._inference.known)).items():
             self._store(value, tensor)
+        return bool(found)
 
     def _simplify(self, node: ir.Node) -> None:
         pure = self._is_pure(node)

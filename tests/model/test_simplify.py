@@ -82,6 +82,7 @@ def test_a_weight_changes_form_lazily_and_is_never_doubled():
     ("nodes", "left"),
     [
         ("y = MatMul(x, s)", "MatMul"),
+        ("a = Max(x, s) t = Div(w, d) b = Max(x, t) c2 = Add(a, b) y = MatMul(x, c2)", "Max Add MatMul"),
         ("a = MatMul(x, s) y = MatMul(a, w)", "Sub Mul ReduceMean Sqrt Div MatMul MatMul"),
     ],
 )
