@@ -129,6 +129,8 @@ class Builder(Random):
         for arrays in zip(*(x.arrays for x in inputs), strict=True) if op_type == "Concat" else ():
             require(-arrays[0].ndim <= (axis := attributes["axis"]) < arrays[0].ndim)
             require(len({a.ndim == arrays[0].ndim and tuple(np.delete(a.shape, axis)) for a in arrays}) == 1)
+        if op_type == "Reshape" and not inputs[1].name.startswith("c"):  # As docs/rules.md assumes.
+            require(all(target.all() for target in inputs[1].arrays))
         if "kernel_shape" in attributes and op_type != "ConvTranspose":
             require(_window_fits(inputs[0], **attributes))
         repeatable = op_type in _REPEATABLE and all(x.repeatable for x in operands.values())
