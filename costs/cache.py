@@ -10,7 +10,7 @@ import platformdirs
 
 from eqsat_opt.costs.identity import Identity
 
-_METHOD = 3
+_METHOD = 4
 """Raise it when figures measured by an earlier version should not be mixed with new ones."""
 
 

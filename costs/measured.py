@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from eqsat_opt.costs.cache import Cache
 from eqsat_opt.costs.estimate import TableCosts
 from eqsat_opt.costs.notation import key
+from eqsat_opt.costs.pace import Paced, is_slow, usual_pace
 from eqsat_opt.costs.signature import Price, Signature
 from eqsat_opt.costs.structure import structure
 from eqsat_opt.costs.table import CostTable
@@ -18,7 +19,7 @@ from eqsat_opt.costs.worker import Lost, Question, Worker
 from eqsat_opt.errors import EqsatError
 
 _T = TypeVar("_T")
-_PRICES = TypeAdapter(tuple[Price, ...])
+_PACED = TypeAdapter(Paced)
 _VERDICT = TypeAdapter(bool)
 _LARGEST_PROBE_BYTES = 2**30
 
@@ -36,15 +37,24 @@ class MeasuredCosts:
         self._progress = progress
         self._cache = Cache(identity)
         self._worker = Worker(target)
+        self._paces: list[float] = []
 
     def prices(self, signatures: Collection[Signature]) -> Mapping[Signature, Sequence[Price]]:
         keys = {signature: key(signature) for signature in signatures}
-        too_large = {}
+        too_large, found = {}, {}
         for text, signature in self._missing(keys, self.table.prices):
             if _fits(signature):
-                self.table.prices[text] = self._ask("prices", signature, text, _PRICES, ())
+                found[signature] = self._ask("paced_prices", signature, text, _PACED, Paced(()))
             else:
                 too_large[text] = signature
+        self._paces += [each.pace for each in found.values()]
+        usual = usual_pace(self._paces)
+        slow = {signature: keys[signature] for signature, each in found.items() if is_slow(each.pace, usual)}
+        for text, signature in self._missing(slow, ()):
+            with suppress(Lost):
+                if not is_slow(self._worker.ask("pace"), usual):
+                    found[signature] = self._measure("paced_prices", signature, text, _PACED, found[signature])
+        self.table.prices |= {keys[signature]: each.at(usual) for signature, each in found.items()}
         if too_large:
             estimates = TableCosts(self.table).prices(too_large.values())
             self.table.prices |= {text: tuple(estimates[signature]) for text, signature in too_large.items()}
@@ -67,6 +77,9 @@ class MeasuredCosts:
     def _ask(self, question: Question, signature: Signature, text: str, form: TypeAdapter[_T], refusal: _T) -> _T:
         with suppress(ValidationError):
             return form.validate_json(self._cache.get(f"{question} {text}") or "")
+        return self._measure(question, signature, text, form, refusal)
+
+    def _measure(self, question: Question, signature: Signature, text: str, form: TypeAdapter[_T], refusal: _T) -> _T:
         try:
             answer: _T = self._worker.ask(question, signature) or refusal
         except Lost:

@@ -13,6 +13,7 @@ from eqsat_opt.costs import probes
 from eqsat_opt.costs.clocks import DeviceClock, HostClock
 from eqsat_opt.costs.compose import FLOAT, op, scalar, tensor, then, weight
 from eqsat_opt.costs.layout import Layout, Reading
+from eqsat_opt.costs.pace import Paced, yardstick
 from eqsat_opt.costs.probes import Probe
 from eqsat_opt.costs.sessions import Sessions
 from eqsat_opt.costs.signature import Operand, Price, Signature
@@ -48,6 +49,13 @@ class Profiler:
         # Not every provider can run the graph that it saved.
         if target.provider == "CPUExecutionProvider" or not self.works():
             self._clock = HostClock(self._sessions)
+
+    def paced_prices(self, signature: Signature) -> Paced:
+        ways = self.prices(signature)
+        return Paced(ways, self.pace() if ways else 0.0)
+
+    def pace(self) -> float:
+        return round(yardstick(), 2) if self._sessions.target.provider == "CPUExecutionProvider" else 0.0
 
     def prices(self, signature: Signature) -> tuple[Price, ...]:
         if signature.crossing:

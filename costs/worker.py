@@ -16,7 +16,7 @@ from eqsat_opt.costs.signature import Signature
 from eqsat_opt.costs.targets import Target
 from eqsat_opt.errors import EqsatError
 
-Question = Literal["prices", "fuses"]
+Question = Literal["paced_prices", "fuses", "pace"]
 _HANG_SECONDS = 120
 _KEEP_MEMORY = dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(2**28))
 """Otherwise glibc hands each probe's memory back to the system, and the next one faults it in again."""
@@ -33,11 +33,11 @@ class Worker:
         self._target = target
         self._process: subprocess.Popen[bytes] | None = None
 
-    def ask(self, question: Question, signature: Signature) -> Any:
+    def ask(self, question: Question, *about: Signature) -> Any:
         """The profiler's answer; None if the runtime rejects the signature."""
         if self._process is None or self._process.poll() is not None:
             self._start()
-        answer = self._exchange((question, signature))
+        answer = self._exchange((question, about))
         if isinstance(answer, Exception):
             raise answer
         return answer
@@ -102,9 +102,9 @@ def serve() -> None:
         return
     reply(None)
     while True:
-        question, signature = receive()
+        question, about = receive()
         try:
-            answer = getattr(profiler, question)(signature)
+            answer = getattr(profiler, question)(*about)
         except Exception:
             # A full disk or a lost device says nothing about the signature.
             answer = None if profiler.works() else EqsatError("the target stopped working: is the disk full?")

@@ -11,6 +11,7 @@ from eqsat_opt.costs.compose import INT64, ints, op, tensor, then, weight
 from eqsat_opt.costs.estimate import TableCosts
 from eqsat_opt.costs.general import general_signatures
 from eqsat_opt.costs.measured import MeasuredCosts
+from eqsat_opt.costs.pace import Paced
 from eqsat_opt.costs.signature import Price
 from eqsat_opt.costs.table import CostTable
 from eqsat_opt.costs.targets import Target
@@ -29,10 +30,27 @@ def asked(monkeypatch):
 
     def ask(_, question, signature):
         signatures.append(signature)
-        return question == "fuses" or (Price(10.0 if len(signature.steps) == 1 else 9.5),)
+        return question == "fuses" or Paced((Price(10.0 if len(signature.steps) == 1 else 9.5),))
 
     monkeypatch.setattr(Worker, "ask", ask)
     return signatures
+
+
+def test_prices_from_a_slow_spell_are_doubted_and_later_measured_again(monkeypatch):
+    signatures = [op("Relu", tensor(size)) for size in range(1, 9)]
+
+    def profiled(paces):
+        def ask(_, question, *about):
+            pace = next(paces)
+            return pace if question == "pace" else Paced((Price(10 * pace**0.5),), pace)
+
+        monkeypatch.setattr(Worker, "ask", ask)
+        return [way for (way,) in MeasuredCosts(Target()).prices(signatures).values()]
+
+    spell_lasts = profiled(iter([1.0] * 6 + [4.0] * 4))
+    assert [(way.micros, way.spread) for way in spell_lasts] == [(10, 0)] * 6 + [(10, 10)] * 2
+    assert profiled(iter([1.0] * 4)) == [Price(10)] * 8
+    assert profiled(iter([])) == [Price(10)] * 8
 
 
 def test_target_names():
