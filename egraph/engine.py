@@ -33,6 +33,7 @@ class Engine:
         for relation, rows in self._pending.values():
             self._file.write_text("\n".join(rows))
             self._egraph.input(relation, str(self._file))
+            self._file.unlink()  # Overwriting a file makes ext4 flush it to the disk.
         self._pending.clear()
         self._egraph.run(schedule)
 
@@ -42,4 +43,6 @@ class Engine:
         bindings = self._egraph._egraph
         path = json.dumps(self._file.as_posix(), ensure_ascii=False)
         bindings.run_program(*bindings.parse_program(f"(print-function {name} :file {path} :mode csv)"))
-        return sorted(tuple(map(int, line.split(",")[1:-1])) for line in self._file.read_text().splitlines())
+        lines = self._file.read_text().splitlines()
+        self._file.unlink()
+        return sorted(tuple(map(int, line.split(",")[1:-1])) for line in lines)

@@ -24,7 +24,8 @@ _JOINT_ROUNDS = 5
 @dataclass(frozen=True)
 class Limits:
     nodes: int = 2_000_000
-    rounds: int = 3_000
+    rounds: int = 1_000
+    """A layout travels one op a round, and a round takes longer in a larger graph. Unbounded, that is quadratic."""
     seconds: float | None = None
 
 
