@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+SOFTWARE_ADAPTER = "software adapter (not a GPU)"
+
 
 @dataclass(frozen=True)
 class Identity:

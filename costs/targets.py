@@ -16,7 +16,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from eqsat_opt.costs.identity import Identity
+from eqsat_opt.costs.identity import SOFTWARE_ADAPTER, Identity
 from eqsat_opt.errors import EqsatError
 
 _SUFFIX = "ExecutionProvider"
@@ -133,7 +133,7 @@ def _devices(provider: str) -> list[Any]:
 
 def _describe(device: Any) -> str:
     if device.type == ort.OrtHardwareDeviceType.CPU:
-        return "software adapter (not a GPU)"
+        return SOFTWARE_ADAPTER
     model = device.metadata.get("Description") or f"{device.vendor_id:04x}:{device.device_id:04x}"
     return f"{device.vendor} {device.type.name} {model}".strip()
 

@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from eqsat_opt.costs.estimate import TableCosts
+from eqsat_opt.costs.identity import SOFTWARE_ADAPTER
 from eqsat_opt.costs.measured import MeasuredCosts
 from eqsat_opt.costs.portable import PortableCosts
 from eqsat_opt.costs.scaled import ScaledCosts
@@ -58,6 +59,12 @@ class Prices:
         while isinstance(costs, ScaledCosts):
             costs = costs.base
         return not isinstance(costs, PortableCosts)
+
+    @property
+    def is_emulated(self) -> bool:
+        """A software adapter shows a GPU provider's layouts, but not which of its kernels are fast."""
+        costs = self.costs
+        return isinstance(costs, MeasuredCosts | TableCosts) and SOFTWARE_ADAPTER in costs.table.target.hardware
 
 
 @dataclass(frozen=True)
@@ -109,7 +116,10 @@ class Job:
 
     @property
     def space(self) -> Space:
-        return self.settings.space(self.prices.measured)
+        space = self.settings.space(self.prices.measured)
+        if self.prices.is_emulated:
+            return replace(space, rules=[rule for rule in space.rules if rule.exact or not rule.measured])
+        return space
 
     def simplified(self, model: ir.Model) -> ir.Model:
         copy = clone(model)

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import eqsat_opt
+from eqsat_opt.costs.identity import SOFTWARE_ADAPTER, Identity
 from eqsat_opt.costs.portable import formula
 from eqsat_opt.costs.signature import Price
+from eqsat_opt.costs.table import CostTable
 from eqsat_opt.job import Job
 from eqsat_opt.prediction import plan_as_written
 from eqsat_opt.settings import Settings
@@ -142,3 +144,12 @@ def test_a_fusion_that_is_slower_than_its_parts_is_avoided(fused_micros, views):
         w=(16,),
     )
     assert op_counts(optimized(before, SlowFusion()))["Reshape"] == views
+
+
+@pytest.mark.parametrize("hardware", ["a GPU", SOFTWARE_ADAPTER])
+def test_a_software_adapter_judges_layouts_but_not_kernels(hardware):
+    table = CostTable(target=Identity(hardware, "onnxruntime 1.32.0", "WebGpuExecutionProvider", 1))
+    job = Job.open(model("(float[4] x) => (float[4] y)", "y = Relu(x)"), Settings(cost_table=table))
+    names = {rule.name for rule in job.space.rules}
+    assert "resize-channels-last" in names
+    assert ("winograd-rows" in names) == (hardware == "a GPU")
