@@ -21,8 +21,8 @@ import onnx_ir as ir
 
 from eqsat_opt.egraph.terms import ABSENT, Array, Constant, Term
 from eqsat_opt.egraph.views import View, is_static, static
-from eqsat_opt.model import algebra
-from eqsat_opt.model.dims import Dim, Shape, product
+from eqsat_opt.shapes import algebra
+from eqsat_opt.shapes.dims import Dim, Shape, product
 
 
 def initializer(value: ir.Value, tensor: ir.TensorProtocol) -> Term:

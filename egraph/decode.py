@@ -8,11 +8,11 @@ import numpy as np
 import onnx_ir as ir
 
 from eqsat_opt.egraph import build
-from eqsat_opt.egraph.ops import BROADCASTING, ROWS, SOFTMAXES, row_at
 from eqsat_opt.egraph.relayout import MAX_INDICES
 from eqsat_opt.egraph.terms import ABSENT, Term
 from eqsat_opt.egraph.views import View, is_static, static
-from eqsat_opt.model.dims import Dim, product
+from eqsat_opt.ops import BROADCASTING, ROWS, SOFTMAXES, row_at
+from eqsat_opt.shapes.dims import Dim, product
 
 _JOINS = 4
 

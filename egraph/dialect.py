@@ -11,7 +11,7 @@ import onnx_ir as ir
 from eqsat_opt.egraph.build import literal
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import is_static
-from eqsat_opt.model.dims import Dim, Shape, divide
+from eqsat_opt.shapes.dims import Dim, Shape, divide
 
 _FLOAT_ONLY = ("DepthToSpace", "SpaceToDepth", "Gemm", "GlobalAveragePool", "GlobalMaxPool")
 """ONNX allows these on other types, but runtimes seldom implement that."""

@@ -14,8 +14,8 @@ from eqsat_opt.egraph.saturate import EGraph, Source
 from eqsat_opt.egraph.steps import before_steps
 from eqsat_opt.egraph.terms import ABSENT, Term
 from eqsat_opt.model.graphs import constant_of, operands_of
-from eqsat_opt.model.shapes import contents_of, shape_of
-from eqsat_opt.model.simplify import QUANTIZERS
+from eqsat_opt.prepare.simplify import QUANTIZERS
+from eqsat_opt.shapes.analysis import contents_of, shape_of
 
 VIEW_OPS = VIEWS | PERMUTES
 

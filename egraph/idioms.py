@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from eqsat_opt.egraph.ops import BROADCASTING, UNARY
 from eqsat_opt.model.graphs import constant_of
-from eqsat_opt.model.shapes import shape_of
+from eqsat_opt.ops import BROADCASTING, UNARY
+from eqsat_opt.shapes.analysis import shape_of
 
 _MEANS = ("ReduceMean", "ReduceSum")
 _PARTS = {*UNARY, *BROADCASTING, *_MEANS} - {"Cast", "CastLike"}

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eqsat_opt.egraph.build import reshape, trimmed, view
-from eqsat_opt.egraph.ops import ELEMENTWISE, ROWS, Role, aligned_operands, roles, trailing_axes
+from eqsat_opt.egraph.roles import Role, aligned_operands, roles, trailing_axes
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import View, argsort, is_static, refine, static
-from eqsat_opt.model.dims import Dim, Shape, product
+from eqsat_opt.ops import ELEMENTWISE, ROWS
+from eqsat_opt.shapes.dims import Dim, Shape, product
 
 RESULT = -1
 """The position of an op's result among its tensors."""

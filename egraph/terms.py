@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from eqsat_opt.model.dims import Dim, Shape
+from eqsat_opt.shapes.dims import Dim, Shape
 
 Array = NDArray[Any]
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from eqsat_opt.model.dims import Dim, Shape, divide, product
+from eqsat_opt.shapes.dims import Dim, Shape, divide, product
 
 
 class Piece(NamedTuple):
@@ -39,6 +39,12 @@ def refine(left: Sequence[Dim], right: Sequence[Dim]) -> list[Piece] | None:
 def argsort(keys: Sequence[Any]) -> tuple[int, ...]:
     """For a permutation, its inverse."""
     return tuple(sorted(range(len(keys)), key=keys.__getitem__))
+
+
+def progression(indices: tuple[int, ...]) -> range | None:
+    step = indices[1] - indices[0] if len(indices) > 1 else 1
+    steps = range(indices[0], indices[-1] + (1 if step > 0 else -1), step or 1)
+    return steps if step and len(steps) == len(indices) and tuple(steps) == indices else None
 
 
 def permuted(shape: Sequence[Dim], perm: Sequence[int]) -> Shape:

@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 import onnx
 import onnx_ir as ir
 
-from eqsat_opt.accuracy import Accuracy, time_variants
-from eqsat_opt.candidates import Chooser
 from eqsat_opt.costs.general import measure_general
 from eqsat_opt.costs.measured import MeasuredCosts
 from eqsat_opt.costs.scaled import ScaledCosts
@@ -24,22 +22,24 @@ from eqsat_opt.egraph.rule import Rule
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.extract.problem import Extractor
 from eqsat_opt.extract.serialize import to_json
-from eqsat_opt.job import Job, Prices
+from eqsat_opt.lower.plan import Planner
 from eqsat_opt.model.atomic import write_atomically
 from eqsat_opt.model.files import ModelSource, clone, save, to_proto
 from eqsat_opt.model.interface import finish
-from eqsat_opt.optimizer import optimize_job, prepare
-from eqsat_opt.outcome import Outcome
 from eqsat_opt.paths import REPORT_FORMATS, format_of, inputs_beside
-from eqsat_opt.prediction import predict_latency
-from eqsat_opt.pricing.plan import Planner
+from eqsat_opt.pipeline.accuracy import Accuracy, time_variants
+from eqsat_opt.pipeline.choice import Chooser
+from eqsat_opt.pipeline.job import Job, Prices
+from eqsat_opt.pipeline.outcome import Outcome
+from eqsat_opt.pipeline.prediction import predict_latency
+from eqsat_opt.pipeline.replay import holds
+from eqsat_opt.pipeline.run import optimize_job, prepare
+from eqsat_opt.pipeline.verification import verify, verify_input
 from eqsat_opt.report.explanation import Explanation, explain
 from eqsat_opt.report.page import page
 from eqsat_opt.report.spending import op_types
 from eqsat_opt.report.summary import Report, summarize
 from eqsat_opt.settings import Settings
-from eqsat_opt.soundness import holds
-from eqsat_opt.verification import verify, verify_input
 
 
 class Result:

@@ -8,6 +8,7 @@ from typing import Literal
 import onnx
 import onnx_ir as ir
 
+from eqsat_opt.check.inputs import InputData
 from eqsat_opt.costs.signature import CostModel
 from eqsat_opt.costs.table import CostTable
 from eqsat_opt.egraph.rule import Rule
@@ -16,9 +17,8 @@ from eqsat_opt.errors import EqsatError
 from eqsat_opt.extract.greedy import greedy_dag_extractor, tree_extractor
 from eqsat_opt.extract.ilp import IlpExtractor
 from eqsat_opt.extract.problem import Extractor
-from eqsat_opt.model.feeds import InputData
+from eqsat_opt.pipeline.search import Space
 from eqsat_opt.rules import RULES
-from eqsat_opt.search import Space
 
 Progress = Callable[[str, int, int | None], None]
 """Gets a stage's name, how much of it is done, and its total if that is known."""

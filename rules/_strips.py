@@ -13,10 +13,10 @@ import numpy as np
 from eqsat_opt.egraph.build import add, conv, crop, interleave, literal, matmul, take
 from eqsat_opt.egraph.terms import ABSENT, Array, Term
 from eqsat_opt.egraph.views import static
-from eqsat_opt.model import algebra
-from eqsat_opt.model.dims import Dim, Shape
 from eqsat_opt.rules._tiles import evaluation
 from eqsat_opt.rules._weights import groups, kernel
+from eqsat_opt.shapes import algebra
+from eqsat_opt.shapes.dims import Dim, Shape
 
 _T = TypeVar("_T")
 _ROOTS = (1.0, 2.0, 0.5)

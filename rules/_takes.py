@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from eqsat_opt.egraph.build import scatter, take
-from eqsat_opt.egraph.ops import Role, aligned_operands, roles
+from eqsat_opt.egraph.roles import Role, aligned_operands, roles
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import argsort, static
 from eqsat_opt.rules._weights import (

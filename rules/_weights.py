@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from eqsat_opt.egraph.build import add, contract, reshape, transpose
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import static
-from eqsat_opt.model.dims import product
+from eqsat_opt.shapes.dims import product
 
 WEIGHTED = ("Conv", "ConvTranspose", "Linear")
 POOLS = ("AveragePool", "MaxPool", "LpPool")

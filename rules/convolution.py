@@ -20,12 +20,11 @@ from eqsat_opt.egraph.build import (
 )
 from eqsat_opt.egraph.relayout import RESULT
 from eqsat_opt.egraph.rule import Op, Viewed, rule
-from eqsat_opt.egraph.spell import progression
 from eqsat_opt.egraph.terms import Term
-from eqsat_opt.egraph.views import View, is_static, static
-from eqsat_opt.model.algebra import may_be_empty
-from eqsat_opt.model.dims import Dim, Shape, divide, product
+from eqsat_opt.egraph.views import View, is_static, progression, static
 from eqsat_opt.rules._weights import groups, has_unit, is_dense, is_padded, is_pointwise, kernel
+from eqsat_opt.shapes.algebra import may_be_empty
+from eqsat_opt.shapes.dims import Dim, Shape, divide, product
 
 Offsets = Sequence[Sequence[int]]
 """For each spatial axis, where each tap of a kernel reads, relative to the stride's grid."""

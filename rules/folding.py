@@ -18,8 +18,6 @@ from eqsat_opt.egraph.build import (
 from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.egraph.terms import ABSENT, Array, Term
 from eqsat_opt.egraph.views import static
-from eqsat_opt.model.algebra import may_be_empty
-from eqsat_opt.model.dims import product
 from eqsat_opt.rules._constants import is_all, is_within, peek
 from eqsat_opt.rules._weights import (
     WEIGHTED,
@@ -32,6 +30,8 @@ from eqsat_opt.rules._weights import (
     taps,
     with_taps,
 )
+from eqsat_opt.shapes.algebra import may_be_empty
+from eqsat_opt.shapes.dims import product
 
 _MAX_SCALE = 1e8
 _MAX_SHIFT = 1e3

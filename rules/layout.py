@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from eqsat_opt.egraph.build import affine, along, literal, matmul, move_axis, reshape, take, view, with_rank
-from eqsat_opt.egraph.ops import REDUCTIONS, ROWS
 from eqsat_opt.egraph.relayout import MAX_INDICES, RESULT, relayout
 from eqsat_opt.egraph.rule import Op, Viewed, rule
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import View, argsort, is_static, static
-from eqsat_opt.model.dims import Shape, product
+from eqsat_opt.ops import REDUCTIONS, ROWS
 from eqsat_opt.rules._takes import reading_take, taken
 from eqsat_opt.rules._weights import WEIGHTED, WINDOWS, channel_axis, kernel
+from eqsat_opt.shapes.dims import Shape, product
 
 _IDLE = {"strides": 1, "dilations": 1, "kernel_shape": 1, "pads": 0, "output_padding": 0}
 

@@ -6,11 +6,10 @@ from itertools import accumulate
 import numpy as np
 
 from eqsat_opt.egraph.build import add, concat, contract, literal, matmul, multiply, reshape, take, transpose
-from eqsat_opt.egraph.ops import Role, roles
+from eqsat_opt.egraph.roles import Role, roles
 from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.egraph.terms import ABSENT, Term
 from eqsat_opt.egraph.views import is_static, static
-from eqsat_opt.model.dims import product
 from eqsat_opt.rules._weights import (
     bias_after,
     channel_axis,
@@ -22,6 +21,7 @@ from eqsat_opt.rules._weights import (
     taps,
     with_taps,
 )
+from eqsat_opt.shapes.dims import product
 
 MIXERS = ("Conv", "Linear")
 AVERAGES = ("AveragePool", "ReduceMean", "Resize", "Upsample")

@@ -3,11 +3,11 @@
 import numpy as np
 
 from eqsat_opt.egraph.build import affine, reshape
-from eqsat_opt.egraph.ops import Role, roles
+from eqsat_opt.egraph.roles import Role, roles
 from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.egraph.terms import ABSENT, Term
-from eqsat_opt.model.dims import product
 from eqsat_opt.rules._constants import is_all
+from eqsat_opt.shapes.dims import product
 
 
 @rule(Op(["Pad", "Tile", "Resize", "Upsample", "Expand"]), exact=True)

@@ -6,8 +6,8 @@ from eqsat_opt.egraph.build import affine, literal, matmul, reshape
 from eqsat_opt.egraph.dialect import node
 from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.egraph.terms import Term
-from eqsat_opt.model.algebra import may_be_empty
-from eqsat_opt.model.dims import Dim, product
+from eqsat_opt.shapes.algebra import may_be_empty
+from eqsat_opt.shapes.dims import Dim, product
 
 _LONGEST_AXIS = 256
 _LONGEST_SOFTMAX = 32

@@ -1,10 +1,10 @@
 """Where only every other pixel of an image is read, only those are computed."""
 
-from eqsat_opt.egraph.ops import ELEMENTWISE
 from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.egraph.terms import Term
-from eqsat_opt.model.dims import product
+from eqsat_opt.ops import ELEMENTWISE
 from eqsat_opt.rules._weights import has_unit, is_padded, is_pointwise, kernel
+from eqsat_opt.shapes.dims import product
 
 
 def _skips_pixels(op: Term) -> bool:

@@ -21,7 +21,7 @@ def check(
     input_data: options.InputData = None,
 ) -> None:
     """Compare a table's predictions with measured latency, for each model and a few variants of it."""
-    from eqsat_opt.accuracy import REAL_DIFFERENCE
+    from eqsat_opt.pipeline.accuracy import REAL_DIFFERENCE
 
     with progress_line() as progress:
         accuracy = eqsat_opt.check_table(

@@ -15,6 +15,7 @@ import onnx
 from pydantic import BaseModel, ValidationError
 
 import eqsat_opt
+from eqsat_opt.check.inputs import make_feeds
 from eqsat_opt.compare.contenders import INPUT, Contender, Job
 from eqsat_opt.compare.examine import Facts, examine, output_error
 from eqsat_opt.compare.process import Failed, isolated
@@ -23,11 +24,10 @@ from eqsat_opt.costs.table import CostTable
 from eqsat_opt.costs.targets import Target
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.model.atomic import write_atomically
-from eqsat_opt.model.feeds import make_feeds
 from eqsat_opt.model.files import load, save
-from eqsat_opt.model.runtime import Feeds
 from eqsat_opt.paths import inputs_beside
-from eqsat_opt.timing import time_models
+from eqsat_opt.runtimes.reference import Feeds
+from eqsat_opt.runtimes.timing import time_models
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import onnxruntime as ort
 from eqsat_opt.compare.process import Failed
 from eqsat_opt.costs.targets import Target
 from eqsat_opt.model.files import load
-from eqsat_opt.model.runtime import Feeds, run
+from eqsat_opt.runtimes.reference import Feeds, run
 
 _OTHER_LAYOUT_OPS = {"DepthToSpace", "Flatten", "Reshape", "SpaceToDepth", "Squeeze", "Unsqueeze"}
 

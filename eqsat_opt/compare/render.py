@@ -18,7 +18,7 @@ from eqsat_opt.compare.results import Comparison, Row
 from eqsat_opt.display import printable, render_page
 from eqsat_opt.model.atomic import write_atomically
 from eqsat_opt.paths import format_of, require_writable
-from eqsat_opt.timing import Estimate
+from eqsat_opt.runtimes.timing import Estimate
 
 
 def _milliseconds(microseconds: float) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from eqsat_opt.timing import Estimate
+from eqsat_opt.runtimes.timing import Estimate
 
 
 class Row(BaseModel):

@@ -1,1 +1,1 @@
-"""Reads, analyses, checks and writes ONNX models."""
+"""Reads and writes ONNX models."""

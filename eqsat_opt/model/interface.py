@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from eqsat_opt.model.graphs import defined_values
-from eqsat_opt.model.onnx_inference import schema_of
+from eqsat_opt.ops import schema_of
 
 _KEY = "eqsat_opt.declared"
 CONTENTS_KEY = "eqsat_opt.contents"

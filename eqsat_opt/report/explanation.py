@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from eqsat_opt.job import Job
+from eqsat_opt.check.regions import regions
 from eqsat_opt.model.files import clone
 from eqsat_opt.model.graphs import constant_of
-from eqsat_opt.model.regions import regions
-from eqsat_opt.model.shapes import infer_shapes
-from eqsat_opt.outcome import Outcome
-from eqsat_opt.prediction import plan_as_written
+from eqsat_opt.pipeline.job import Job
+from eqsat_opt.pipeline.outcome import Outcome
+from eqsat_opt.pipeline.prediction import plan_as_written
 from eqsat_opt.report.spending import time_by_node, time_by_op
 from eqsat_opt.report.transposes import KeptTranspose, kept_transposes, typical_shape
+from eqsat_opt.shapes.analysis import infer_shapes
 
 
 @dataclass(frozen=True)

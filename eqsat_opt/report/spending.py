@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from eqsat_opt.costs.work import VIEWS
-from eqsat_opt.egraph.emit import Recipe
-from eqsat_opt.pricing.offers import Offer
-from eqsat_opt.pricing.plan import Plan
+from eqsat_opt.lower.emit import Recipe
+from eqsat_opt.lower.offers import Offer
+from eqsat_opt.lower.plan import Plan
 
 _CONVERSIONS = "(runtime's own layout changes)"
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from eqsat_opt.model.graphs import all_graphs
-from eqsat_opt.outcome import Outcome
+from eqsat_opt.pipeline.outcome import Outcome
 
 
 @dataclass(frozen=True)

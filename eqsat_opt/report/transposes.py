@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from eqsat_opt.egraph.encode import VIEW_OPS
-from eqsat_opt.egraph.ops import ROWS
-from eqsat_opt.model.dims import Sizes, evaluate
 from eqsat_opt.model.graphs import constant_of
-from eqsat_opt.model.shapes import shape_of
-from eqsat_opt.model.simplify import QUANTIZERS
-from eqsat_opt.search import describe
+from eqsat_opt.ops import ROWS
+from eqsat_opt.pipeline.search import describe
+from eqsat_opt.prepare.simplify import QUANTIZERS
+from eqsat_opt.shapes.analysis import shape_of
+from eqsat_opt.shapes.dims import Sizes, evaluate
 
 _HORIZON = 32
 """How many values to look through, on each side, for what holds a layout."""

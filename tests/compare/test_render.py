@@ -7,7 +7,7 @@ from rich.console import Console
 
 from eqsat_opt.compare.render import save, show
 from eqsat_opt.compare.results import Comparison, Row
-from eqsat_opt.timing import Estimate
+from eqsat_opt.runtimes.timing import Estimate
 
 NAME = "=1+1|<b>[/red]\x1b\n"
 

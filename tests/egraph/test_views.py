@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eqsat_opt.egraph.views import Piece, View, refine
-from eqsat_opt.model.dims import Symbolic
+from eqsat_opt.shapes.dims import Symbolic
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 

@@ -13,7 +13,7 @@ from eqsat_opt.model.atomic import write_atomically
 from eqsat_opt.model.files import load, save, to_proto
 from eqsat_opt.model.graphs import weight_bytes
 from eqsat_opt.model.interface import finish
-from eqsat_opt.model.simplify import simplify
+from eqsat_opt.prepare.simplify import simplify
 
 from .oracle import noise, ops, parse
 

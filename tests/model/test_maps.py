@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import eqsat_opt
-from eqsat_opt.model.tolerance import tolerance_for
+from eqsat_opt.check.tolerance import tolerance_for
 from tests.support import op_counts, parse, run
 
 HEADER = '<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 3]>'

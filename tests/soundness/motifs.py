@@ -5,7 +5,7 @@ from math import pi, sqrt
 import numpy as np
 from onnx import helper
 
-from eqsat_opt.egraph.ops import BROADCASTING, REDUCTIONS, SOFTMAXES, UNARY
+from eqsat_opt.ops import BROADCASTING, REDUCTIONS, SOFTMAXES, UNARY
 from tests.soundness.builder import require
 
 _STEPS = """Acos Acosh Asin Atanh Ceil Floor IsInf IsNaN Log Reciprocal Round Shrink Sign Sqrt Tan

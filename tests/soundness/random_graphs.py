@@ -15,8 +15,8 @@ import onnx
 import eqsat_opt
 from eqsat_opt.costs.portable import formula
 from eqsat_opt.costs.signature import Price
+from eqsat_opt.pipeline.replay import holds
 from eqsat_opt.rules import RULES
-from eqsat_opt.soundness import holds
 from tests.soundness.builder import Builder
 from tests.soundness.motifs import THEMES
 from tests.support import assert_equivalent, op_counts, random_feeds, run

@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 import eqsat_opt
-from eqsat_opt.accuracy import Trial, Variant
 from eqsat_opt.extend import CostTable, PortableCosts, ScaledCosts
-from eqsat_opt.search import Search
+from eqsat_opt.pipeline.accuracy import Trial, Variant
+from eqsat_opt.pipeline.search import Search
 from tests.support import assert_equivalent
 from tests.workbench.samples import EXAMPLE, dearer, model_of
 

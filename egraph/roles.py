@@ -1,0 +1,44 @@
+"""What an op does to each axis, by its row in the table of ops. Every commuting rule follows from this."""
+
+from enum import Enum, auto
+
+from eqsat_opt.egraph.terms import Term
+from eqsat_opt.ops import ROWS
+
+
+class Role(Enum):
+    FREE = auto()
+    """Each index is treated alike and apart from the others. The axis may be moved, split and merged."""
+    REDUCED = auto()
+    """All indices are pooled, in no order. The axis may be moved, split, and merged with its like."""
+    WHOLE = auto()
+    """The op works along the axis, which may only be moved."""
+
+
+def aligned_operands(term: Term) -> list[int]:
+    # Blocked scales have the shape of the data.
+    count = None if term.attrs.get("block_size") else ROWS[term.kind].aligned
+    return [position for position, arg in enumerate(term.args[:count]) if arg]
+
+
+def trailing_axes(term: Term) -> int:
+    return int(term.attrs.get("trailing", ROWS[term.kind].trailing))
+
+
+def roles(term: Term) -> list[Role] | None:
+    """What the op does to each axis of its result, if that is known."""
+    row = ROWS.get(term.kind)
+    if row is None or not term.attrs.get("keepdims", 1) or term.attrs.get("axes") == ():
+        return None
+    if term.kind == "Idiom" and not term["elementwise"]:
+        return None
+    result = [Role.FREE] * (term.rank - trailing_axes(term)) + [Role.WHOLE] * trailing_axes(term)
+    if "axis" in term.attrs:
+        result[term["axis"]] = Role.WHOLE
+    for axis in term.attrs.get("axes", ()):
+        result[axis] = Role.REDUCED if row.reduces else Role.WHOLE
+    for name, idle in row.per_axis.items():
+        for place, entry in enumerate(term.attrs.get(name, ())):
+            if entry != idle[place // term.rank]:
+                result[place % term.rank] = Role.WHOLE
+    return result

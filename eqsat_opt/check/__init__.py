@@ -1,0 +1,1 @@
+"""Compares a result with its input."""

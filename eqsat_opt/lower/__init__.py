@@ -1,0 +1,1 @@
+"""From terms to priced ONNX: spellings, offers, the objective, and emitting."""

@@ -1,0 +1,141 @@
+"""Spellings as signatures. What does not change the latency is left out, so that equal work shares one price."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from eqsat_opt.costs.notation import default_attributes
+from eqsat_opt.costs.signature import Operand, Signature, Step
+from eqsat_opt.costs.work import VIEWS
+from eqsat_opt.egraph.build import broadcast, literal
+from eqsat_opt.egraph.decode import plain_attributes
+from eqsat_opt.egraph.terms import ABSENT, Term
+from eqsat_opt.egraph.views import is_static
+from eqsat_opt.lower.emit import BOOKKEEPING, Recipe, result_types
+from eqsat_opt.lower.ways import Ways
+from eqsat_opt.shapes.analysis import contents_of, shape_of
+from eqsat_opt.shapes.dims import Dim, Sizes, evaluate
+
+_STEERING_SIZE = 16
+_NO_EFFECT_ON_TIME = (*BOOKKEEPING, "epsilon", "momentum", "cubic_coeff_a")
+_IDLE_LISTS = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
+
+
+def _with_bias(conv: Term) -> Term:
+    """A bias takes no time. Sharing a price keeps noise from deciding whether one is folded in."""
+    outputs = conv.args[1].shape[:1]
+    bias = (
+        broadcast(literal(0, conv.dtype), outputs) if conv.dtype.is_floating_point() and is_static(outputs) else ABSENT
+    )
+    return conv.on(*conv.args[:2], bias)
+
+
+class Signer:
+    def __init__(self, ways: Ways, sizes: Sizes) -> None:
+        self._ways, self._sizes, self._opset = ways, sizes, ways.dialect.opset
+        self._contents = {
+            ways.eclass(term): contents
+            for value, term in ways.encoded.terms.items()
+            if not term.is_constant and (contents := contents_of(value)) is not None
+        }
+        one = Operand(ir.DataType.FLOAT, (1,))
+        self.alias = Signature(self._opset, (one,), (Step("Identity", (), (0,), (one,)),))
+        """Stands for any op that only relabels its operand, and for each op of shape arithmetic in a spelling."""
+
+    def whole(self, recipe: Recipe) -> Signature | None:
+        """None if the recipe has an op that can't be priced: an unknown one, or one whose types are unknown."""
+        return self.of(recipe.spelling.steps, dict(zip(recipe.spelling.operands, recipe.operands, strict=True)))
+
+    def of(self, steps: Sequence[Term], eclasses: dict[Term, int]) -> Signature | None:
+        ops = [step for step in steps if step.kind != "Dims"]
+        if not ops or (len(ops) == 1 and ops[0].kind in VIEWS):
+            return self.alias
+        if len(ops) == 1 and ops[0].kind == "Conv" and not any(ops[0].args[2:]):
+            ops = [_with_bias(ops[0])]
+        if len(ops) == 1 and ops[0].kind in ("Add", "Mul") and ops[0].x.is_constant:
+            ops = [ops[0].on(*ops[0].args[::-1])]
+        operands: dict[Term, Operand] = {}
+        # The recipe's operands come first, so that positions in a price are positions in the recipe.
+        for term in (*eclasses, *(arg for step in ops for arg in step.args if arg and arg not in ops)):
+            if term.dtype == ir.DataType.UNDEFINED:
+                return None
+            steered = any(step.kind in ("Resize", "Upsample") for step in ops)
+            operands[term] = operands.get(term) or self._operand(term, eclasses.get(term), steered)
+        places = {term: place for place, term in enumerate(operands)}
+        result: list[Step] = []
+        for step in ops:
+            attributes, outputs = self._attributes(step), self._outputs(step)
+            if attributes is None or outputs is None:
+                return None
+            places[step] = len(operands) + sum(len(earlier.outputs) for earlier in result)
+            result.append(Step(step.kind, attributes, tuple(places.get(arg) for arg in step.args), outputs))
+        return Signature(self._opset, tuple(operands.values()), tuple(result))
+
+    def crossing(self, eclass: int) -> Signature:
+        tensor = self._operand(self._ways.term(eclass), None, False)
+        return Signature(self._opset, (tensor,), (Step("Identity", (), (0,), (tensor,)),))
+
+    def _concrete(self, dims: Sequence[Dim]) -> tuple[int, ...]:
+        return tuple(evaluate(dim, self._sizes) for dim in dims)
+
+    def _operand(self, term: Term, eclass: int | None, steered: bool) -> Operand:
+        operand = Operand(term.dtype, self._concrete(term.shape))
+        if term.is_constant and eclass is None:
+            steers = prod(operand.shape) <= (_STEERING_SIZE if steered or term.dtype.is_integer() else 1)
+            numeric = term.dtype != ir.DataType.STRING
+            values = tuple(term.array().ravel().tolist()) if steers and numeric else None
+            return operand._replace(constant=True, values=values)
+        contents = term["dims"] if term.kind == "Dims" else self._contents.get(-1 if eclass is None else eclass)
+        fixed = eclass is not None and self._ways.family[eclass] in self._ways.fixed
+        symbolic = () if eclass is None else tuple(i for i, dim in enumerate(term.shape) if not isinstance(dim, int))
+        return operand._replace(
+            constant=fixed, values=self._concrete(contents) if contents else None, symbolic=symbolic
+        )
+
+    def _attributes(self, step: Term) -> tuple[tuple[str, Any], ...] | None:
+        original: ir.Node | None = step.attrs.get("node")
+        if original and (original.domain or not onnx.defs.has(step.kind, self._opset)):
+            return None
+        attrs = plain_attributes(original) if original else step.attrs
+        if attrs is None:
+            return None
+        defaults = default_attributes(step.kind, self._opset)
+        ignored = (*_NO_EFFECT_ON_TIME, "kernel_shape") if step.kind.startswith("Conv") else _NO_EFFECT_ON_TIME
+        keeps_axes = "axis" in attrs and step.kind != "Flatten" and 0 < step.rank == step.x.rank
+        return tuple(
+            (name, value % step.rank if name == "axis" and keeps_axes else value)
+            for name, value in sorted(attrs.items())
+            if name not in ignored
+            and value != defaults.get(name)
+            and not (name in _IDLE_LISTS and step.kind != "Pad" and set(value) == {_IDLE_LISTS[name]})
+        )
+
+    def _outputs(self, step: Term) -> tuple[Operand, ...] | None:
+        if "node" not in step.attrs:
+            return tuple(Operand(y.dtype, self._concrete(y.shape)) for y in result_types(step))
+        outputs = []
+        for value in step["node"].outputs:
+            if value.name:
+                if (shape := shape_of(value)) is None or value.dtype is None:
+                    return None
+                outputs.append(Operand(value.dtype, self._concrete(shape)))
+        return tuple(outputs)
+
+
+def chained(first: Signature, second: Signature, position: int) -> Signature:
+    """`second`, reading the result of `first` as its operand at `position`."""
+    others = (*second.operands[:position], *second.operands[position + 1 :])
+    count, made = len(first.operands), sum(len(step.outputs) for step in first.steps)
+    total = count + len(others)
+    in_first = [*range(count), *range(total, total + made)]
+    in_second = [*range(count, count + position), total + made - 1, *range(count + position, total)]
+    in_second += range(total + made, total + made + sum(len(step.outputs) for step in second.steps))
+    steps = tuple(
+        step._replace(inputs=tuple(None if index is None else places[index] for index in step.inputs))
+        for signature, places in ((first, in_first), (second, in_second))
+        for step in signature.steps
+    )
+    return Signature(first.opset, (*first.operands, *others), steps)

@@ -1,0 +1,1 @@
+"""The run: search, choose, race and check."""

@@ -1,0 +1,122 @@
+"""One saturated graph, from which any number of models can be extracted."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import onnx_ir as ir
+
+from eqsat_opt.costs.signature import CostModel
+from eqsat_opt.egraph.dialect import Dialect, Spelling
+from eqsat_opt.egraph.encode import encode
+from eqsat_opt.egraph.rule import Rule
+from eqsat_opt.egraph.saturate import EGraph, Limits, Source
+from eqsat_opt.errors import EqsatError
+from eqsat_opt.extract.problem import Extractor
+from eqsat_opt.lower.emit import emit
+from eqsat_opt.lower.offers import Market
+from eqsat_opt.lower.plan import Blocked, Plan, Planner
+from eqsat_opt.lower.ways import Ways
+from eqsat_opt.shapes.dim_arithmetic import DimBuilder
+from eqsat_opt.shapes.dims import Sizes
+
+
+@dataclass(frozen=True)
+class Space:
+    """Which graphs a search may reach."""
+
+    rules: Sequence[Rule] = ()
+    float_types: Sequence[ir.DataType] = (ir.DataType.FLOAT,)
+    forbidden: frozenset[str] = frozenset()
+    max_rank: int | None = None
+    measured: bool = False
+    limits: Limits = Limits()  # noqa: RUF009
+    frozen: Collection[int] = ()
+    """The indices of nodes that stay as they are."""
+
+
+class Search:
+    """`model` must be analysed, and `sizes` must give each of its symbols a typical value."""
+
+    def __init__(
+        self, model: ir.Model, sizes: Sizes, space: Space, progress: Callable[[int], None] = lambda terms: None
+    ) -> None:
+        self.model, self.sizes = model, sizes
+        egraph = EGraph(space.rules, space.float_types)
+        self.encoded = encode(model, egraph, space.frozen)
+        self.saturated = egraph.saturate(space.limits, progress)
+        can_compute = DimBuilder(model.graph, self.encoded.opset).can_compute
+        self.dialect = Dialect(self.encoded.opset, can_compute, space.forbidden, space.max_rank, space.measured)
+        self.ways = Ways(self.encoded, self.saturated, self.dialect)
+
+    def price(self, costs: CostModel) -> Market:
+        return Market(self.ways, self.sizes, costs)
+
+    def extract(self, planner: Planner, extractor: Extractor, growth: int | None = None) -> "Candidate":
+        try:
+            return Candidate(self, planner.plan(extractor, growth))
+        except Blocked as blocked:
+            raise EqsatError(f"no equivalent graph meets the demands: {self._obstacles(blocked.eclasses)}") from None
+
+    def _obstacles(self, blocked: set[int]) -> str:
+        """The nodes that break a demand and whose results no other nodes can give, the earliest first."""
+        found = {}
+        for original in self.encoded.originals:
+            for step in Spelling(original.spelling).steps if self.ways.eclass(original.term) in blocked else ():
+                if objection := self.dialect.objection(step):
+                    found[step["node"]] = f"{describe(step['node'])} {objection}"
+        first, rest = list(found.values())[:5], len(found) - 5
+        return "; ".join(first) + (f"; and {rest} more" if rest > 0 else "") or "the target rejects every spelling"
+
+
+def describe(node: ir.Node) -> str:
+    return f"{node.op_type} {node.name!r}" if node.name else f"the {node.op_type} that gives {node.outputs[0].name!r}"
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    search: Search
+    plan: Plan
+
+    @cached_property
+    def _emitted(self) -> tuple[ir.Model, dict[ir.Node, Source]]:
+        return emit(self.search.encoded, self.search.saturated.eclass, self.plan.recipes)
+
+    @property
+    def model(self) -> ir.Model:
+        return self._emitted[0]
+
+    @property
+    def sources(self) -> dict[ir.Node, Source]:
+        """Where the nodes come from."""
+        return self._emitted[1]
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for the same graph from one search, whatever it was priced with."""
+        return frozenset(
+            (recipe.eclass, recipe.operands, *((step.kind, step.shape) for step in recipe.spelling.steps))
+            for recipe in self.plan.recipes
+        )
+
+    @cached_property
+    def rules(self) -> dict[int, list[str]]:
+        """For each node of the input, by index, the rules that replaced it or made it needless."""
+        search, used = self.search, dict[int, dict[str, None]]()
+        for recipe in self.plan.recipes:
+            used.setdefault(recipe.source.site, {}).update(dict.fromkeys(recipe.source.rules))
+        # A rule that equates a node with one of its operands leaves no recipe behind.
+        eclass, family = search.ways.eclass, search.ways.family
+        needed = {family[recipe.eclass] for recipe in self.plan.recipes} | {family[c] for c in search.ways.given}
+        for rewrite in search.saturated.rewrites:
+            assert rewrite.left.number is not None
+            if rewrite.right.number is not None and family[eclass(rewrite.left)] in needed:
+                used.setdefault(search.saturated.sources[rewrite.left.number].site, {})[rewrite.rule] = None
+        return {site: list(names) for site, names in used.items() if names}
+
+    @property
+    def rule_counts(self) -> Counter[str]:
+        """At how many nodes each rule was used."""
+        counts = Counter(name for site, names in self.rules.items() if site >= 0 for name in names)
+        return counts + Counter(name for r in self.plan.recipes if r.source.site < 0 for name in r.source.rules)

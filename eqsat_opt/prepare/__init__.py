@@ -1,0 +1,1 @@
+"""What is done to a model before the search: demands, clean-ups, and lifting its bodies."""

@@ -1,0 +1,162 @@
+"""Changes to a model that the user asks for. Each works in place and discards any analysis."""
+
+from collections.abc import Mapping, Sequence
+
+import onnx
+import onnx.version_converter
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from eqsat_opt.errors import EqsatError
+from eqsat_opt.model.faults import root_cause
+from eqsat_opt.model.files import clone, to_proto
+from eqsat_opt.model.graphs import Names, is_small, nested_graphs, prepend, unshadow
+from eqsat_opt.model.interface import declared, forget_analysis
+from eqsat_opt.model.maps import hide_maps
+from eqsat_opt.shapes.analysis import infer_shapes, shape_of
+from eqsat_opt.shapes.dims import Dim
+from eqsat_opt.shapes.inference import declared_dims
+
+
+def pin_shapes(model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Fix the named inputs' shapes, and with them the sizes of other inputs and of outputs that follow."""
+    forget_analysis(model)
+    graph = model.graph
+    sizes: dict[Dim | None, int] = {}
+    for name, shape in shapes.items():
+        value = _find(name, graph.inputs, "input")
+        dims = [None] * len(shape) if value.shape is None else declared_dims(value.shape)
+        clash = any(isinstance(dim, int) and dim != size for dim, size in zip(dims, shape, strict=False))
+        if clash or len(dims) != len(shape) or any(size < 0 for size in shape):
+            raise EqsatError(f"input {name!r} is declared as {value.shape}, so it can't be {list(shape)}")
+        for dim, size in zip(dims, shape, strict=True):
+            if dim is not None and sizes.setdefault(dim, size) != size:
+                raise EqsatError(f"dimension {dim} can't be both {sizes[dim]} and {size}")
+    for value in graph.inputs:
+        if value.name is not None and value.name in shapes:
+            value.shape = ir.Shape(shapes[value.name])
+        elif value.shape is not None:
+            _fix_dims(value, [sizes.get(dim) for dim in declared_dims(value.shape)])
+    infer_shapes(model)
+    inferred = [shape_of(value) for value in graph.outputs]
+    forget_analysis(model)
+    for value, found in zip(graph.outputs, inferred, strict=True):
+        _fix_dims(value, found)
+
+
+def convert_opset(model: ir.Model, opset: int) -> None:
+    """Local functions are inlined, because ONNX's converter does not look inside them."""
+    current, newest = model.opset_imports.get(""), onnx.defs.onnx_opset_version()
+    if not 1 <= opset <= newest:
+        raise EqsatError(f"there is no opset {opset}: they run from 1 to {newest}")
+    if current == opset:
+        return
+    forget_analysis(model)
+    light = clone(model)
+    if light.functions:
+        InlinePass()(light)
+    weights = _take_weights(light.graph)
+    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)], ignore_unknown=True)
+    light.ir_version = max(model.ir_version, needed, 4)
+    light.opset_imports.setdefault("", opset)
+    try:
+        proto = onnx.version_converter.convert_version(to_proto(light), opset)
+        _check_nodes(proto)
+    except Exception as error:  # The converter's errors share no base class.
+        raise EqsatError(f"can't convert from opset {current} to {opset}: {root_cause(error)}") from error
+    hide_maps(proto.graph)
+    graph = ir.serde.deserialize_model(proto).graph
+    for value in [value for value in graph.inputs if value.name in weights]:
+        graph.inputs.remove(value)
+        value.const_value = weights[value.name]
+        graph.register_initializer(value)
+    for value in graph.inputs:
+        if (original := model.graph.initializers.get(value.name or "")) is not None:
+            value.const_value = original.const_value
+            graph.register_initializer(value)
+    graph.doc_string = model.graph.doc_string
+    graph.metadata_props.update(model.graph.metadata_props)
+    unshadow(graph)
+    declared(model)
+    model.graph, model.ir_version = graph, max(model.ir_version, needed)
+    model.functions.clear()
+    forget_analysis(model)  # The converter has inferred types of its own.
+
+
+def change_layout(model: ir.Model, name: str, perm: Sequence[int]) -> None:
+    """Redeclare an input or output as its own Transpose by `perm`."""
+    forget_analysis(model)
+    graph = model.graph
+    old = _find(name, [*graph.inputs, *graph.outputs], "input or output")
+    if sorted(perm) != list(range(len(perm if old.shape is None else old.shape))):
+        raise EqsatError(f"{list(perm)} does not reorder the axes of {name!r}, which has shape {old.shape}")
+    if old.is_graph_input() and (old.is_graph_output() or old.is_initializer()):
+        raise EqsatError(f"can't change the layout of input {name!r}: it is also an output, or has a default value")
+    shape = None if old.shape is None else ir.Shape([old.shape[axis] for axis in perm])
+    new = ir.Value(name=name, type=old.type, shape=shape, doc_string=old.doc_string, metadata_props=old.metadata_props)
+    inner_name, node_name = Names.of_values(graph).claim(f"{name}/inner"), Names.of_nodes(graph).claim(f"{name}/layout")
+    if old.is_graph_input():
+        inverse = [list(perm).index(axis) for axis in range(len(perm))]
+        node = ir.node("Transpose", [new], {"perm": inverse}, outputs=[ir.Value(name=inner_name)], name=node_name)
+        old.replace_all_uses_with(node.outputs[0])
+        graph.inputs[graph.inputs.index(old)] = new
+        prepend(graph, [node])
+    else:
+        graph.outputs[:] = [new if value is old else value for value in graph.outputs]
+        old.name = inner_name
+        if (producer := old.producer()) is not None and not producer.domain:
+            old.type = old.shape = None
+        graph.append(ir.node("Transpose", [old], {"perm": list(perm)}, outputs=[new], name=node_name))
+
+
+def parse_layout(text: str) -> tuple[int, ...]:
+    """The perm that "NCHW:NHWC" (from, to) or "0,2,3,1" stands for."""
+    before, colon, after = text.replace(" ", "").upper().partition(":")
+    if colon:
+        perm = [before.find(letter) for letter in after] if len(before) == len(after) and after.isalpha() else []
+    else:
+        perm = [int(item) if item.isdecimal() else -1 for item in before.split(",")]
+    if not perm or sorted(perm) != list(range(len(perm))):
+        raise EqsatError(f"{text!r} is not a layout change: write it like NCHW:NHWC or 0,2,3,1")
+    return tuple(perm)
+
+
+def _find(name: str, values: Sequence[ir.Value], kind: str) -> ir.Value:
+    by_name = {value.name: value for value in values}
+    if name not in by_name:
+        raise EqsatError(f"the model has no {kind} {name!r}; it has {', '.join(map(repr, by_name)) or 'none'}")
+    return by_name[name]
+
+
+def _fix_dims(value: ir.Value, sizes: Sequence[Dim | None] | None) -> None:
+    if value.shape is not None and sizes is not None and len(sizes) == len(value.shape):
+        value.shape = ir.Shape(
+            [new if isinstance(new, int) else old for old, new in zip(value.shape, sizes, strict=True)]
+        )
+
+
+def _take_weights(graph: ir.Graph) -> dict[str | None, ir.TensorProtocol]:
+    """Turn large initializers into inputs, so that the converter never copies them, and return the constant ones."""
+    weights: dict[str | None, ir.TensorProtocol] = {}
+    for inner in nested_graphs(graph):
+        for name, value in list(inner.initializers.items()):
+            if (tensor := value.const_value) is None:
+                continue
+            if not is_small(tensor) and (inner is graph or not value.is_graph_output()):
+                del inner.initializers[name]
+                if not value.is_graph_input():
+                    weights[name], value.const_value = tensor, None
+                    graph.inputs.append(value)
+            elif isinstance(tensor, ir.ExternalTensor):
+                (value.const_value,) = ir.external_data.convert_tensors_from_external([tensor])
+    return weights
+
+
+def _check_nodes(proto: onnx.ModelProto) -> None:
+    """The converter sometimes leaves a node that the new opset does not allow."""
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version = proto.ir_version
+    context.opset_imports = {opset.domain: opset.version for opset in proto.opset_import}
+    for node in proto.graph.node:
+        if not any(attribute.HasField("g") or attribute.t.external_data for attribute in node.attribute):
+            onnx.checker.check_node(node, context)

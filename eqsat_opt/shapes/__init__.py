@@ -1,0 +1,1 @@
+"""Symbolic sizes, and their inference."""
