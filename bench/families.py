@@ -13,13 +13,13 @@ from tempfile import TemporaryDirectory
 import common
 
 import eqsat_opt
+from eqsat_opt.check.inputs import make_feeds
 from eqsat_opt.costs.table import CostTable
 from eqsat_opt.costs.targets import Target
-from eqsat_opt.model.feeds import make_feeds
 from eqsat_opt.model.files import load
 from eqsat_opt.paths import inputs_beside
 from eqsat_opt.rules import RULES
-from eqsat_opt.timing import time_models
+from eqsat_opt.runtimes.timing import time_models
 
 FAMILY = {rule.name: rule.family for rule in RULES if rule.family != "views"}
 """The laws of views are left out, since every other family relies on them."""
