@@ -11,10 +11,11 @@ from eqsat_opt.egraph import build
 from eqsat_opt.egraph.relayout import MAX_INDICES
 from eqsat_opt.egraph.terms import ABSENT, Term
 from eqsat_opt.egraph.views import View, is_static, static
-from eqsat_opt.ops import BROADCASTING, ROWS, SOFTMAXES, row_at
+from eqsat_opt.ops import BROADCASTING, OWN_ROWS, ROWS, RUNTIME_ROWS, SKIP_NORMS, SOFTMAXES, kind_of, row_at
 from eqsat_opt.shapes.dims import Dim, product
 
 _JOINS = 4
+_SEVERAL_OUTPUTS = ("Split", "TopK", "DynamicQuantizeLinear", *SKIP_NORMS)
 
 
 @dataclass
@@ -27,6 +28,8 @@ class Node:
     opset: int
     notes: dict[str, int]
     """For a Take of the first operand."""
+    places: Sequence[int]
+    """Where the outputs stand among the op's, some of which may be omitted."""
 
     @property
     def x(self) -> Term:
@@ -69,9 +72,12 @@ def plain_attributes(node: ir.Node) -> dict[str, Any] | None:
 
 def decode(node: ir.Node, args: Sequence[Term], outputs: Sequence[Term], opset: int) -> Sequence[Term]:
     """A term for each output, or none."""
-    decoder = _DECODERS.get(node.op_type, _described if node.op_type in ROWS else None)
-    attrs = plain_attributes(node)
-    if decoder is None or attrs is None or node.domain or (len(outputs) > 1 and node.op_type not in ("Split", "TopK")):
+    kind, attrs = kind_of(node), plain_attributes(node)
+    decoder = _DECODERS.get(kind, _described if kind in ROWS and kind not in OWN_ROWS else None)
+    if kind in RUNTIME_ROWS:  # They have no prices yet.
+        return ()
+    places = [place for place, value in enumerate(node.outputs) if value.name]
+    if decoder is None or attrs is None or (places != [0] and kind not in _SEVERAL_OUTPUTS):
         return ()
     # Empty tensors have no layout to speak of.
     if any(term.dtype == ir.DataType.UNDEFINED or 0 in term.shape for term in (args[0], *outputs)):
@@ -80,7 +86,7 @@ def decode(node: ir.Node, args: Sequence[Term], outputs: Sequence[Term], opset: 
         return ()
     attrs.pop("consumed_inputs", None)
     sole = node.inputs[0] is not None and len(node.inputs[0].uses()) == 1
-    operands = Node(node.op_type, list(args), attrs, outputs, opset, {"joins": _JOINS} if sole else {})
+    operands = Node(kind, list(args), attrs, outputs, opset, {"joins": _JOINS} if sole else {}, places)
     terms = decoder(operands) if _lift(operands) else None
     return () if terms is None else [terms] if isinstance(terms, Term) else terms
 
@@ -99,7 +105,7 @@ def _lift(node: Node) -> bool:
         node.args.pop()
     if row and row.default_axis is not None:
         node.attrs.setdefault("axis", 1 if node.kind in SOFTMAXES and node.opset < 13 else row.default_axis)
-    if row and (rank := node.x.rank):
+    if row and (rank := node.operand(row.aligned[0]).rank):
         if "axis" in node.attrs:
             node.attrs["axis"] %= rank
         if "axes" in node.attrs:
@@ -108,15 +114,20 @@ def _lift(node: Node) -> bool:
 
 
 def _described(node: Node) -> Decoded:
-    row, rank = ROWS[node.kind], node.x.rank
+    row = ROWS[node.kind]
+    rank = node.args[row.aligned[0]].rank
     if any(0 in arg.shape for arg in node.args) or rank < row.trailing or (rank == 0 and "axis" in node.attrs):
+        return None
+    if any(product(node.operand(position).shape) != 1 for position in row.scalars):
+        return None
+    if row.matrix is not None and node.operand(row.matrix).rank != 2:
         return None
     if row.reduces and "axis" not in node.attrs:
         return _reduction(node)
-    return node.term() if node.y.rank == rank or row.aligned is None else None
+    return node.term() if node.y.rank == rank or len(row.aligned) > 1 else None
 
 
-@_decodes("LayerNormalization", "RMSNormalization")
+@_decodes("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 def _trailing_norm(node: Node) -> Decoded:
     count = node.x.rank - node.attrs.pop("axis", node.x.rank - 1)
     return node.term(trailing=count) if all(parameter.rank <= count for parameter in node.args[1:]) else None
@@ -329,6 +340,21 @@ def _several_outputs(node: Node) -> Decoded:
     ]
 
 
+@_decodes("DynamicQuantizeLinear", *SKIP_NORMS)
+def _whole_outputs(node: Node) -> Decoded:
+    """Each of the `parts` has the operand's shape or is a scalar. An omitted one has no type."""
+    shapes = {y.shape for y in node.outputs}
+    if node.kind in SKIP_NORMS and (shapes | {node.args[1].shape} != {node.x.shape} or {1, 2} & set(node.places)):
+        return None
+    outputs = dict(zip(node.places, node.outputs, strict=True))
+    given = {place: (y.dtype, not place or node.kind in SKIP_NORMS) for place, y in outputs.items()}
+    parts = tuple(given.get(place, (ir.DataType.UNDEFINED, False)) for place in range(max(given) + 1))
+    return [
+        Term(node.kind, tuple(node.args), y.dtype, y.shape, node.attrs | {"parts": parts, "output": place})
+        for place, y in outputs.items()
+    ]
+
+
 def _product(a: Term, b: Term) -> Term:
     return build.linear(a, b) if b.rank == 2 else build.matmul(a, b)
 
@@ -341,9 +367,21 @@ def _matmul(node: Node) -> Decoded:
     return _product(a, b).on(shape=node.y.shape)
 
 
-@_decodes("MatMulInteger")
-def _integer_matmul(node: Node) -> Decoded:
-    return _described(node) if node.args[1].rank == 2 and product(node.operand(2).shape) == 1 else None
+@_decodes("com.microsoft.FusedMatMul")
+def _fused_matmul(node: Node) -> Decoded:
+    return None if any(node.attrs.get(name) for name in ("transA", "transBatchA", "transBatchB")) else _described(node)
+
+
+@_decodes("com.microsoft.FastGelu")
+def _fast_gelu(node: Node) -> Decoded:
+    """Without its bias, it runs in any layout."""
+    bias = node.operand(1)
+    return node.term(build.affine(node.x, shift=bias) if bias.is_constant else build.add(node.x, bias))
+
+
+@_decodes("com.microsoft.QLinearSoftmax")
+def _quantized_softmax(node: Node) -> Decoded:
+    return _described(node) if node.attrs.get("opset", 0) >= 13 else None
 
 
 @_decodes("Gemm")

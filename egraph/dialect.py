@@ -11,6 +11,7 @@ import onnx_ir as ir
 from eqsat_opt.egraph.build import literal
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import is_static
+from eqsat_opt.ops import RUNTIME_ROWS
 from eqsat_opt.shapes.dims import Dim, Shape, divide
 
 _FLOAT_ONLY = ("DepthToSpace", "SpaceToDepth", "Gemm", "GlobalAveragePool", "GlobalMaxPool")
@@ -55,6 +56,8 @@ class Spelling:
 
 @cache
 def _accepts(op_type: str, opset: int, dtype: ir.DataType) -> bool:
+    if op_type in RUNTIME_ROWS:  # Such a term is one of the model's own ops, in another layout.
+        return True
     if not onnx.defs.has(op_type, opset):
         return False
     if op_type in _FLOAT_ONLY:

@@ -129,7 +129,7 @@ def _moved_attributes(term: Term, layout: Layout, rank: int) -> dict[str, Any] |
     row, places = ROWS[term.kind], layout.new_axes(Role.WHOLE)
     if any(places[term.rank - back] != rank - back for back in range(1, trailing_axes(term) + 1)):
         return None
-    if row.per_axis and not rank:  # Runtimes refuse to pad, tile or resize a scalar.
+    if rank not in row.ranks or (row.per_axis and not rank):  # Runtimes refuse to pad, tile or resize a scalar.
         return None
     attrs: dict[str, Any] = {}
     if "axis" in term.attrs:
@@ -156,6 +156,8 @@ def relayout(term: Term, position: int, how: View) -> tuple[Term, View] | None:
     axis_roles = roles(term)
     if axis_roles is None or position not in (positions := [*aligned_operands(term), RESULT]):
         return None
+    if ROWS[term.kind].pools_all and term["output"]:  # A summary of all elements has no layout.
+        return None if position == RESULT else (term.on(view(term.x, how)), View.reshape((), ()))
     # Only a Take can work along an axis that shares a new axis with others. Its operand must lead.
     mixes = term.kind == "Take" and position != RESULT
     shapes = (*(term.args[p].shape for p in positions[:-1]), term.shape)

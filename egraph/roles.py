@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from eqsat_opt.egraph.terms import Term
-from eqsat_opt.ops import ROWS
+from eqsat_opt.ops import ALL, QUANTIZERS, ROWS
 
 
 class Role(Enum):
@@ -17,8 +17,8 @@ class Role(Enum):
 
 def aligned_operands(term: Term) -> list[int]:
     # Blocked scales have the shape of the data.
-    count = None if term.attrs.get("block_size") else ROWS[term.kind].aligned
-    return [position for position, arg in enumerate(term.args[:count]) if arg]
+    aligned = ALL if term.kind in QUANTIZERS and term.attrs.get("block_size") else ROWS[term.kind].aligned
+    return [position for position, arg in enumerate(term.args) if arg and position in aligned]
 
 
 def trailing_axes(term: Term) -> int:
@@ -32,6 +32,8 @@ def roles(term: Term) -> list[Role] | None:
         return None
     if term.kind == "Idiom" and not term["elementwise"]:
         return None
+    if row.pools_all:
+        return [Role.REDUCED] * term.rank
     result = [Role.FREE] * (term.rank - trailing_axes(term)) + [Role.WHOLE] * trailing_axes(term)
     if "axis" in term.attrs:
         result[term["axis"]] = Role.WHOLE

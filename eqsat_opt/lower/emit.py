@@ -10,9 +10,10 @@ from eqsat_opt.egraph.build import initializer, literal
 from eqsat_opt.egraph.dialect import Spelling, node, source_axis
 from eqsat_opt.egraph.encode import Encoded
 from eqsat_opt.egraph.saturate import Source
-from eqsat_opt.egraph.terms import Term
+from eqsat_opt.egraph.terms import ABSENT, Term
 from eqsat_opt.egraph.views import static
 from eqsat_opt.model.graphs import Names, constant_of, nested_graphs, operands_of, remove_dead
+from eqsat_opt.ops import domain_and_name
 from eqsat_opt.shapes.analysis import to_ir_shape
 from eqsat_opt.shapes.dim_arithmetic import DimBuilder
 from eqsat_opt.shapes.facts import MAX_CONTENTS
@@ -31,9 +32,19 @@ class Recipe(NamedTuple):
 
 
 def result_types(step: Term) -> list[Term]:
-    """All outputs of an op that rules have made."""
+    """The outputs of an op that rules have made."""
+    return list(filter(None, _outputs(step)))
+
+
+def _outputs(step: Term) -> list[Term]:
+    """With those that are omitted."""
     if "parts" not in step.attrs:
         return [step]
+    if "axis" not in step.attrs:
+        return [
+            Term(step.kind, (), dtype, step.x.shape if whole else ()) if dtype else ABSENT
+            for dtype, whole in step["parts"]
+        ]
     return [Term(step.kind, (), dtype, step.resized(step["axis"], size)) for dtype, size in step["parts"]]
 
 
@@ -125,13 +136,13 @@ class Writer:
         return result
 
     def _make(self, step: Term, inputs: list[ir.Value | None], attrs: dict[str, Any]) -> ir.Node:
+        domain, op_type = domain_and_name(step.kind)
         outputs = [
-            ir.Value(
-                name=self.names.claim(f"eqsat_{step.kind}"), type=ir.TensorType(y.dtype), shape=to_ir_shape(y.shape)
-            )
-            for y in result_types(step)
+            ir.val(self.names.claim(f"eqsat_{op_type}"), y.dtype, to_ir_shape(y.shape)) if y else ir.Value(name="")
+            for y in _outputs(step)
         ]
-        return ir.node(step.kind, inputs, attrs, outputs=outputs, name=self._node_names.claim(outputs[0].name))
+        name = self._node_names.claim(outputs[0].name)
+        return ir.node(op_type, inputs, attrs, domain=domain, outputs=outputs, name=name)
 
     def _copy(self, old: ir.Node, inputs: list[ir.Value | None]) -> ir.Node:
         outer = dict(zip(operands_of(old), inputs, strict=True))

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from scipy.cluster.hierarchy import DisjointSet
 
 from eqsat_opt.model.graphs import constant_of, is_small, is_used, stored_bytes
-from eqsat_opt.shapes.content_rules import RESHAPES
+from eqsat_opt.ops import RESHAPES
 from eqsat_opt.shapes.facts import Known
 
 _GROWTH_BYTES = 16 * 1024

@@ -15,15 +15,13 @@ from eqsat_opt.model.graphs import (
     subgraphs,
 )
 from eqsat_opt.model.interface import declared
+from eqsat_opt.ops import QUANTIZERS as QUANTIZERS
 from eqsat_opt.ops import schema_of
 from eqsat_opt.prepare.folding import Folder
 from eqsat_opt.runtimes.reference import is_random
 from eqsat_opt.shapes.analysis import annotate
 from eqsat_opt.shapes.facts import Known
 from eqsat_opt.shapes.inference import Inference
-
-QUANTIZERS = {"QuantizeLinear", "DequantizeLinear"}
-"""Runtimes recognize each of these with its neighbour, so they are neither folded nor shared."""
 
 
 def simplify(model: ir.Model) -> bool:
