@@ -34,7 +34,7 @@ def figures(model: Path, rounds: int, with_default: bool) -> dict[str, float]:
         turns = [{name: seconds(*command, cache=cold) for name, command in quick.items()} for _ in range(rounds)]
         times = {name: min(turn[name] for turn in turns) for name in quick}
         if with_default:
-            inputs = ["--input-data", data] if data else []
+            inputs = [word for file in data for word in ("--input-data", file)]
             times["default"] = seconds("eqsat-opt", model, "-o", out, *inputs, cache=cold)
     ratios = {f"{a} / {b}": times[a] / times[b] for a, b in RATIOS if a in times}
     return {f"{name}, s": value for name, value in times.items()} | ratios

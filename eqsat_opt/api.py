@@ -107,7 +107,7 @@ def check_table(table: str | PathLike[str] | CostTable, models: Iterable[ModelSo
 
     def opened(source: ModelSource) -> Job:
         if chosen.input_data is None and not chosen.input_shapes and isinstance(source, str | PathLike):
-            return Job.open(source, replace(chosen, input_data=inputs_beside(Path(source))), prices)
+            return Job.open(source, replace(chosen, input_data=next(iter(inputs_beside(Path(source))), None)), prices)
         return Job.open(source, chosen, prices)
 
     jobs = list(map(opened, models))  # Bad input is refused before anything is timed.

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import logging
 import os
 import signal
 import sys
@@ -54,6 +55,9 @@ def run() -> None:
     """The program. After a success it ends without freeing its objects one by one, which takes up to seconds."""
     gc.set_threshold(200_000)  # Imports and reports make as many lasting objects as a search does.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Children and scratch files go too.
+    # Libraries' warnings are about models on the way to the result, and users can do nothing about them.
+    logging.basicConfig(handlers=[logging.NullHandler()])
+    logging.captureWarnings(not sys.warnoptions)
     succeeded = False
 
     @atexit.register  # Handlers run in reverse, so those that stop workers and remove files come first.

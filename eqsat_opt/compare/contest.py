@@ -98,7 +98,9 @@ class _Contest:
     def __init__(self, name: str, path: Path, folder: Path, setup: Setup) -> None:
         self.name, self.source, self.folder, self.setup = name, path, folder, setup
         model = load(path)
-        self.data = setup.input_data if setup.input_data or setup.input_shapes else inputs_beside(path)
+        self.data = (
+            setup.input_data if setup.input_data or setup.input_shapes else next(iter(inputs_beside(path)), None)
+        )
         self.feeds: Feeds = make_feeds(model, setup.input_shapes, self.data)[0]
         try:
             folder.mkdir(parents=True, exist_ok=True)

@@ -38,4 +38,4 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_atomically(path: str | os.PathLike[str], data: bytes | str) -> None:
     with replacing(Path(path)) as temporary:
-        temporary.write_bytes(data.encode() if isinstance(data, str) else data)
+        temporary.write_bytes(data.encode(errors="replace") if isinstance(data, str) else data)

@@ -1,9 +1,11 @@
 """Small questions about graphs, and edits to them, that onnx-ir leaves to its users."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 import onnx_ir as ir
+
+from eqsat_opt.model.sparse import SparseTensor
 
 NODE_BYTES = 160
 """About what a new node takes in the file."""
@@ -57,8 +59,27 @@ def tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
                 yield from attribute.value
 
 
+def map_tensors(model: ir.Model, change: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> None:
+    """Replaces each of `tensors(model)`, in that order."""
+    for graph in all_graphs(model):
+        for value in graph.initializers.values():
+            value.const_value = None if value.const_value is None else change(value.const_value)
+        for node in graph:
+            for name, old in [(name, old) for name, old in node.attributes.items() if not old.is_ref()]:
+                if old.type == ir.AttributeType.TENSOR:
+                    node.attributes[name] = ir.AttrTensor(name, change(old.value), old.doc_string)
+                elif old.type == ir.AttributeType.TENSORS:
+                    node.attributes[name] = ir.AttrTensors(name, [*map(change, old.value)], old.doc_string)
+
+
+def stored_tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
+    """As the file holds them: a sparse one as its values and its indices."""
+    for tensor in tensors(model):
+        yield from (tensor.values, tensor.indices) if isinstance(tensor, SparseTensor) else (tensor,)
+
+
 def weight_bytes(model: ir.Model) -> int:
-    return sum(map(stored_bytes, tensors(model)))
+    return sum(map(stored_bytes, stored_tensors(model)))
 
 
 def file_bytes(model: ir.Model) -> int:
@@ -142,6 +163,16 @@ def prepend(graph: ir.Graph, nodes: Iterable[ir.Node]) -> None:
         graph.insert_before(graph[0], nodes)
     else:
         graph.extend(nodes)
+
+
+def hoist(constant: ir.Value, body: ir.Graph, graph: ir.Graph) -> None:
+    """Moves an initializer from a body to a graph around it."""
+    if constant.is_graph_output():  # A body can't return an outer value directly.
+        copy = ir.node("Identity", [constant], outputs=[ir.Value(type=constant.type, shape=constant.shape)])
+        copy.outputs[0].name = Names.of_values(graph).claim(constant.name)
+        body.append(copy)
+        body.outputs[:] = [copy.outputs[0] if value is constant else value for value in body.outputs]
+    graph.register_initializer(body.initializers.pop(constant.name or ""))
 
 
 def remove_node(graph: ir.Graph, node: ir.Node) -> None:

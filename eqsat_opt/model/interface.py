@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from eqsat_opt.model.graphs import defined_values
+from eqsat_opt.model.graphs import defined_values, hoist, nested_graphs
+from eqsat_opt.model.sparse import SparseTensor
 from eqsat_opt.ops import schema_of
 
 _KEY = "eqsat_opt.declared"
@@ -50,9 +51,27 @@ def forget_analysis(model: ir.Model) -> None:
             value.type = value.shape = None
 
 
+def begin(model: ir.Model) -> None:
+    """Leaves as inputs just those initializers that must not be taken for constants. `finish` undoes it."""
+    graph = model.graph
+    if model.ir_version < 4:  # It had to list its weights as inputs.
+        graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
+    for body in nested_graphs(graph):
+        for value in [value for value in body.initializers.values() if _stays_sparse(value)]:
+            if body is not graph:
+                hoist(value, body, graph)
+            if not value.is_graph_input():
+                graph.inputs.append(value)
+
+
 def finish(model: ir.Model) -> None:
     """Make an analysed or rewritten model fit to hand out."""
     forget_analysis(model)
+    graph = model.graph
+    graph.inputs[:] = [value for value in graph.inputs if not _stays_sparse(value)]
     if model.ir_version < 4:
-        graph = model.graph
         graph.inputs.extend([value for value in graph.initializers.values() if not value.is_graph_input()])
+
+
+def _stays_sparse(value: ir.Value) -> bool:
+    return isinstance(value.const_value, SparseTensor) and not value.const_value.can_be_fed

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import onnx
 
+from eqsat_opt.model.protos import graphs_in
+
 _DOMAIN = "eqsat_opt.map"
 
 
@@ -21,11 +23,9 @@ def restore_maps(graph: onnx.GraphProto) -> None:
             type_.map_type.MergeFromString(data)
 
 
-def _innermost_types(graph: onnx.GraphProto) -> Iterator[onnx.TypeProto]:
-    for value in (*graph.input, *graph.output, *graph.value_info):
+def _innermost_types(main: onnx.GraphProto) -> Iterator[onnx.TypeProto]:
+    for value in (value for graph in graphs_in(main) for value in (*graph.input, *graph.output, *graph.value_info)):
         type_ = value.type
         while (kind := type_.WhichOneof("value")) in ("sequence_type", "optional_type"):
             type_ = getattr(type_, kind).elem_type
         yield type_
-    for attribute in (attribute for node in graph.node for attribute in node.attribute if attribute.HasField("g")):
-        yield from _innermost_types(attribute.g)

@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import stat
 from pathlib import Path
 
@@ -164,3 +165,68 @@ def test_a_full_disk_leaves_nothing_behind(external, monkeypatch):
         with pytest.raises(EqsatError, match="No space left"):
             write(external.with_name("out"))
     assert set(external.parent.iterdir()) == before
+
+
+def computes_the_product(path):
+    (y,) = onnxruntime.InferenceSession(path).run(None, {"x": noise(1, 32)})
+    return np.allclose(y, noise(1, 32) @ noise(32, 32).T, atol=1e-5)
+
+
+def rewrite(source, output):
+    simplify(model := load(source))
+    finish(model)
+    save(model, output)
+
+
+@pytest.mark.parametrize("copied", [False, True])
+def test_another_models_weights_are_never_replaced(external, tmp_path, copied):
+    (shutil.copy if copied else shutil.move)(external, tmp_path / "v1.onnx")
+    onnx.save(weighty(), tmp_path / "v2.onnx", save_as_external_data=True, location="v2.bin")
+    for _ in range(2):
+        rewrite(tmp_path / "v2.onnx", external)
+    assert computes_the_product(tmp_path / "v1.onnx") and computes_the_product(external)
+    assert sorted(file.name for file in tmp_path.glob("*.data")) == ["m.onnx.1.data", "m.onnx.data"]
+
+
+@pytest.fixture
+def linked(external, tmp_path):
+    """Laid out like a Hugging Face cache."""
+    (blobs := tmp_path / "blobs").mkdir()
+    (snapshot := tmp_path / "snapshots" / "main").mkdir(parents=True)
+    for name, blob in (("m.onnx", "01"), ("m.onnx.data", "02")):
+        (tmp_path / name).rename(blobs / blob)
+        (snapshot / name).symlink_to(f"../../blobs/{blob}")
+    return snapshot / "m.onnx"
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "out.onnx"])
+def test_links_are_read_and_never_written_through(linked, tmp_path, name):
+    blobs = {file: file.read_bytes() for file in (tmp_path / "blobs").iterdir()}
+    assert computes_the_product(linked)
+    rewrite(linked, output := linked.with_name(name))
+    assert computes_the_product(output)
+    assert blobs == {file: file.read_bytes() for file in (tmp_path / "blobs").iterdir()}
+
+
+def test_hard_linked_weights_are_read(external, tmp_path):
+    os.link(tmp_path / "m.onnx.data", tmp_path / "backup")
+    rewrite(external, tmp_path / "out.onnx")
+    assert computes_the_product(tmp_path / "out.onnx")
+    assert load(load(external)).graph.initializers["w"].const_value.tobytes() == noise(32, 32).tobytes()
+
+
+@pytest.mark.parametrize(("leads_to", "cause"), [("../../elsewhere", "is outside"), ("m.onnx.data", "loop of links")])
+def test_weights_that_lead_astray(linked, tmp_path, leads_to, cause):
+    shutil.copy(weights := linked.with_name("m.onnx.data"), tmp_path / "elsewhere")
+    weights.unlink()
+    weights.symlink_to(leads_to)
+    with pytest.raises(EqsatError, match=cause):
+        load(linked)
+
+
+def test_a_linked_model_may_not_climb_out_of_its_folder(linked):
+    proto = onnx.load_model_from_string(linked.read_bytes())
+    proto.graph.initializer[0].external_data[0].value = "../../blobs/02"
+    linked.write_bytes(proto.SerializeToString())
+    with pytest.raises(EqsatError, match="is outside"):
+        load(linked)
