@@ -8,9 +8,9 @@ from pathlib import Path
 
 import platformdirs
 
-from eqsat_opt.costs.identity import Identity
+from eqsat_opt.runtimes.identity import Identity
 
-_METHOD = 4
+_METHOD = 5
 """Raise it when figures measured by an earlier version should not be mixed with new ones."""
 
 

@@ -1,6 +1,8 @@
 """Two ways to time some of the kernels in a probe, as they would run inside a model."""
 
 import functools
+import sys
+import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from math import hypot
@@ -11,16 +13,20 @@ import onnxruntime as ort
 
 from eqsat_opt.costs import probes
 from eqsat_opt.costs.compose import INT64, ints, op, tensor, then
+from eqsat_opt.costs.figures import Figure, measure, repeat, summarize
 from eqsat_opt.costs.probes import Probe
 from eqsat_opt.costs.sessions import Sessions, kernel_runs
 from eqsat_opt.costs.signature import Operand, Signature
-from eqsat_opt.costs.timing import Timing, repeat, undisturbed, wall
 from eqsat_opt.costs.work import VIEWS, nbytes, weight_bytes
+from eqsat_opt.runtimes.providers import full_name
+from eqsat_opt.runtimes.sampler import stopwatch
 
 _FEW_BYTES, _SOME_BYTES, _MANY_BYTES = 2**14, 2**18, 2**27
 _CALIBRATION_STEPS = 64
 _NEIGHBOURS = 4
 _COPIES_MICROS = 5_000
+# A thread's own clock ticks too coarsely on Windows to show whether it was interrupted.
+_thread_time = time.perf_counter if sys.platform == "win32" else time.thread_time
 
 
 class HostClock:
@@ -32,8 +38,8 @@ class HostClock:
         # A chain of the smallest kernels shows what one really takes, and what the profiler adds to it.
         one = op("Neg", tensor(1))
         many = probes.build(functools.reduce(lambda chain, _: then(chain, "Neg", -1), range(_CALIBRATION_STEPS), one))
-        short, long = sessions.runner(probes.build(one)), sessions.runner(many)
-        real = min(wall(long).micros for _ in range(3)) - wall(short).micros
+        short, long = sessions.timer(probes.build(one)), sessions.timer(many)
+        real = min(measure(long).micros for _ in range(3)) - measure(short).micros
         self._floor = max(0.05, real / _CALIBRATION_STEPS)
         trials = [self._kernels(many, sessions.open(many, profile=True)) for _ in range(3)]
         profiled = min(sum(kernel.micros for kernel in trial) for trial in trials)
@@ -46,7 +52,7 @@ class HostClock:
         session: ort.InferenceSession,
         built: onnx.ModelProto,
         kernels: Sequence[onnx.NodeProto],
-    ) -> Timing:
+    ) -> Figure:
         skipped = {node.name for node in built.graph.node} - {node.name for node in kernels}
         steps = (signature.alone(step).tensors for step in signature.steps)
         activations = max(sum(nbytes(each) for each in tensors if not each.constant) for tensors in steps)
@@ -57,7 +63,7 @@ class HostClock:
         micros = sum(max(each.micros - self._overhead, self._floor) for each in timings)
         if _FEW_BYTES <= weights < _SOME_BYTES and micros:
             micros += weights * self._micros_per_byte
-        return Timing(micros, hypot(*(each.spread for each in timings)))
+        return Figure(micros, hypot(*(each.spread for each in timings)))
 
     def _kernels(
         self,
@@ -66,7 +72,7 @@ class HostClock:
         skipped: Collection[str] = (),
         activations: int = 0,
         cold: bool = False,
-    ) -> list[Timing]:
+    ) -> list[Figure]:
         def as_in_a_model() -> None:
             """Kernels of like size have passed through the cache, and the inputs were just computed."""
             if cold:
@@ -75,18 +81,34 @@ class HostClock:
             for feed in probe.feeds.values():
                 feed.reshape(-1).view(np.uint8).max(initial=0)
 
-        runs = repeat(lambda: session.run(None, probe.feeds), as_in_a_model)
+        shares = []
+
+        def run() -> float:
+            as_in_a_model()
+            busy = _thread_time()
+            micros, _ = stopwatch(lambda: session.run(None, probe.feeds))
+            shares.append(min(1.0, (_thread_time() - busy) * 1e6 / micros))
+            return micros
+
+        runs = len(repeat(run))
         durations: dict[str, list[float]] = defaultdict(list)
         for kernel in kernel_runs(session):
             if kernel.name not in skipped:
                 # A view copies only when it makes a graph output, as it may in a probe.
                 durations[kernel.name].append(0 if kernel.op_type in VIEWS else kernel.micros)
-        return [undisturbed(times[-len(runs) :], runs) for times in durations.values()]
+        return [undisturbed(times[-runs:], shares[-runs:]) for times in durations.values()]
 
     @functools.cached_property
     def _micros_per_byte(self) -> float:
         reading = op("ReduceSum", tensor(1024, _MANY_BYTES // 4096), ints(1))
-        return wall(self._sessions.runner(probes.build(reading))).micros / _MANY_BYTES
+        return measure(self._sessions.timer(probes.build(reading))).micros / _MANY_BYTES
+
+
+def undisturbed(samples: Sequence[float], shares: Sequence[float]) -> Figure:
+    """Leaves out the samples from runs that had the processor for only a share of their time, or else scales them."""
+    pairs = list(zip(samples, shares, strict=True))
+    whole = [sample for sample, share in pairs if share > 0.98]
+    return summarize(whole or [sample * share for sample, share in pairs])
 
 
 class DeviceClock:
@@ -106,28 +128,28 @@ class DeviceClock:
         session: ort.InferenceSession,
         built: onnx.ModelProto,
         kernels: Sequence[onnx.NodeProto],
-    ) -> Timing:
+    ) -> Figure:
         session.run(None, probe.feeds)
         providers = {kernel.provider for kernel in kernel_runs(session)}
         if not kernels:
-            return Timing(0.0, 0.0)
+            return Figure(0.0, 0.0)
         base = self._wall(probe, built)
         copies = min(32, max(1, round(_COPIES_MICROS / base.micros)))
         more = self._wall(probe, _with_copies(built, kernels, copies))
-        trip = Timing(0.0, 0.0) if self._sessions.target.provider in providers else self._round_trip(signature)
+        trip = Figure(0.0, 0.0) if full_name(self._sessions.target.name) in providers else self._round_trip(signature)
         micros, spread = max(0.0, more.micros - base.micros) / copies, (more.spread + base.spread) / copies
-        return Timing(micros + trip.micros, hypot(spread, trip.spread))
+        return Figure(micros + trip.micros, hypot(spread, trip.spread))
 
-    def _wall(self, probe: Probe, built: onnx.ModelProto) -> Timing:
-        return wall(self._sessions.runner(probe._replace(model=built.SerializeToString()), optimize=False))
+    def _wall(self, probe: Probe, built: onnx.ModelProto) -> Figure:
+        return measure(self._sessions.timer(probe._replace(model=built.SerializeToString()), optimize=False))
 
-    def _round_trip(self, signature: Signature) -> Timing:
+    def _round_trip(self, signature: Signature) -> Figure:
         """Alone, an op that is handed back to the CPU finds its data there. In a model, it has to fetch them."""
         moved = [operand for operand in signature.operands if not _is_on_host(operand)]
         if not moved or VIEWS.issuperset(signature.op_types):
-            return Timing(0.0, 0.0)
+            return Figure(0.0, 0.0)
         each_way = sum(map(nbytes, (*moved, *signature.steps[-1].outputs))) // 2
-        return wall(self._sessions.runner(probes.build(op("Neg", tensor(each_way // 4 + 1)))))
+        return measure(self._sessions.timer(probes.build(op("Neg", tensor(each_way // 4 + 1)))))
 
 
 def _is_on_host(operand: Operand) -> bool:

@@ -8,15 +8,16 @@ from pydantic import TypeAdapter, ValidationError
 
 from eqsat_opt.costs.cache import Cache
 from eqsat_opt.costs.estimate import TableCosts
+from eqsat_opt.costs.faults import Lost
 from eqsat_opt.costs.notation import key
 from eqsat_opt.costs.pace import Paced, is_slow, usual_pace
 from eqsat_opt.costs.signature import Price, Signature
 from eqsat_opt.costs.structure import structure
 from eqsat_opt.costs.table import CostTable
-from eqsat_opt.costs.targets import Target
 from eqsat_opt.costs.work import total_bytes
-from eqsat_opt.costs.worker import Lost, Question, Worker
+from eqsat_opt.costs.worker import Question, Worker
 from eqsat_opt.errors import EqsatError
+from eqsat_opt.runtimes.target import Target
 
 _T = TypeVar("_T")
 _PACED = TypeAdapter(Paced)
@@ -34,6 +35,8 @@ class MeasuredCosts:
         if table and table.target != identity:
             raise EqsatError(f"the table is for {table.target}, but the target is {identity}")
         self.table = table or CostTable(target=identity)
+        self.lost = 0
+        """How many probes crashed, hung or ran out of memory. Their signatures are avoided until the next run."""
         self._progress = progress
         self._cache = Cache(identity)
         self._worker = Worker(target)
@@ -83,6 +86,7 @@ class MeasuredCosts:
         try:
             answer: _T = self._worker.ask(question, signature) or refusal
         except Lost:
+            self.lost += 1
             return refusal  # Not cached: the next run tries again.
         self._cache.put(f"{question} {text}", form.dump_json(answer).decode())
         return answer

@@ -5,32 +5,34 @@ opset 14: float[1,8,9,9] const:float[8,8,3,3] | Conv(0,1) pads=[1,1,1,1] -> floa
 
 import functools
 import re
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
 import numpy as np
 import onnx
 
+from eqsat_opt.costs.schemas import schema
 from eqsat_opt.costs.signature import Attribute, Operand, Signature, Step
+from eqsat_opt.ops import domain_and_name
 
 _HEAD = re.compile(r"opset (\d+)(?: (enter|leave))?(?: tail (\d+))?:(.*)")
 _OPERAND = re.compile(r"(const:)?(\w+)\[([\d,?]*)\](?:=(\[.*\]))?")
-_STEP = re.compile(r"(\w+)\(([\d_,]*)\)(.*?) -> (.+)")
+_STEP = re.compile(r"([^\s(]+)\(([\d_,]*)\)(.*?) -> (.+)")
 
 
 def key(signature: Signature) -> str:
     """The same text for signatures that differ only in how they are written."""
-    schemas = [_schema(step.op_type, signature.opset) for step in signature.steps]
-    opset = max(since for since, _ in schemas)
+    opset = oldest_opset(signature)
     crossing = f" {signature.crossing}" if signature.crossing else ""
     tail = f" tail {signature.tail}" if signature.tail > 1 else ""
     parts = [" ".join([f"opset {opset}{crossing}{tail}:", *map(_operand_text, signature.operands)])]
-    for step, (_, defaults) in zip(signature.steps, schemas, strict=True):
+    for step in signature.steps:
         inputs = ",".join("_" if index is None else str(index) for index in step.inputs).rstrip("_,")
         attributes = sorted(f"{name}={_value_text(value)}" for name, value in step.attributes)
         outputs = [_operand_text(Operand(output.dtype, output.shape)) for output in step.outputs]
-        given = [text for text in attributes if text not in defaults]
-        parts.append(" ".join([f"{step.op_type}({inputs})", *given, "->", *outputs]))
+        given = [text for text in attributes if text not in _default_texts(step.op_type, signature.opset)]
+        parts.append(" ".join([f"{quote(step.op_type)}({inputs})", *given, "->", *outputs]))
     return " | ".join(parts)
 
 
@@ -48,29 +50,26 @@ def parse(text: str) -> Signature:
             raise ValueError(f"{op_type} reads a value that does not exist")
         pairs = (attribute.partition("=") for attribute in attributes.split())
         named = tuple((name, _value(value)) for name, _, value in pairs)
-        steps.append(Step(op_type, named, inputs, tuple(map(_operand, outputs.split()))))
+        steps.append(Step(unquote(op_type), named, inputs, tuple(map(_operand, outputs.split()))))
         known += len(steps[-1].outputs)
     if not steps:
         raise ValueError("a signature needs a step")
     return Signature(int(opset), operands, tuple(steps), crossing, int(tail or 1))
 
 
-@functools.cache
-def _schema(op_type: str, opset: int) -> tuple[int, frozenset[str]]:
-    """The opset in which an op last changed, and its default attributes."""
-    try:
-        schema = onnx.defs.get_schema(op_type, opset)
-    except onnx.defs.SchemaError:
-        return opset, frozenset()
-    texts = (f"{name}={_value_text(value)}" for name, value in default_attributes(op_type, opset).items())
-    return schema.since_version, frozenset(texts)
+def oldest_opset(signature: Signature) -> int:
+    """The last opset of the standard domain that changed one of its ops."""
+    standard = (kind for kind in signature.op_types if not domain_and_name(kind)[0])
+    return max((schema(kind, signature.opset).version for kind in standard), default=1)
+
+
+def default_attributes(kind: str, opset: int) -> Mapping[str, Any]:
+    return schema(kind, opset).defaults
 
 
 @functools.cache
-def default_attributes(op_type: str, opset: int) -> dict[str, Any]:
-    attributes = onnx.defs.get_schema(op_type, opset).attributes.items()
-    values = {name: onnx.helper.get_attribute_value(each.default_value) for name, each in attributes}
-    return {name: v.decode() if isinstance(v, bytes) else v for name, v in values.items() if v is not None}
+def _default_texts(kind: str, opset: int) -> frozenset[str]:
+    return frozenset(f"{name}={_value_text(value)}" for name, value in default_attributes(kind, opset).items())
 
 
 def _operand_text(operand: Operand) -> str:

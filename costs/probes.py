@@ -10,11 +10,15 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
+from eqsat_opt.costs.schemas import schema
 from eqsat_opt.costs.signature import Operand, Signature, Step
 from eqsat_opt.costs.work import GATHERS
+from eqsat_opt.ops import domain_and_name
 
 _IR_VERSION = 10
 _INDEXED = GATHERS | {"Scatter", "ScatterElements", "ScatterND"}
+_FIRST_IS_VALID = frozenset({"cache_indirection", "g_idx", "past_sequence_length", "position_ids", "segment_ids"})
+"""Inputs that index something whose size the probe doesn't know."""
 _NEED_POSITIVE = frozenset({"Acosh", "Log", "Pow", "ReduceLogSum", "Sqrt"})
 
 
@@ -83,17 +87,28 @@ def build(
     for name, index in (results | readers).items():
         graph.output.append(helper.make_tensor_value_info(name, tensors[index].dtype, None))
 
-    model = helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=[helper.make_opsetid("", signature.opset)])
+    model = helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=_opsets(signature))
     return Probe(model.SerializeToString(), feeds, sources, anchored, tuple(results), readers)
 
 
+def _opsets(signature: Signature) -> list[onnx.OperatorSetIdProto]:
+    versions = {"": signature.opset}
+    for kind in signature.op_types:
+        if domain := domain_and_name(kind)[0]:
+            versions[domain] = max(versions.get(domain, 1), schema(kind, signature.opset).version)
+    return [helper.make_opsetid(*pair) for pair in versions.items()]
+
+
 def _node(step: Step, opset: int, name: str, first_output: int) -> onnx.NodeProto:
+    domain, op_type = domain_and_name(step.op_type)
     inputs = ["" if index is None else f"t{index}" for index in step.inputs]
-    node = helper.make_node(step.op_type, inputs, [f"t{first_output + i}" for i in range(len(step.outputs))], name)
-    declared: Any = onnx.defs.get_schema(step.op_type, opset).attributes
+    outputs = [f"t{first_output + i}" for i in range(len(step.outputs))]
+    if op_type.startswith("Skip") and len(outputs) == 2:  # Models take the sum, and omit the statistics before it.
+        outputs[1:1] = "", ""
+    node = helper.make_node(op_type, inputs, outputs, name, domain=domain)
     for attribute, value in step.attributes:
         # An empty list, or whole numbers for floats, do not show their type.
-        kind = onnx.AttributeProto.AttributeType.Value(declared[attribute].type.name)
+        kind = schema(step.op_type, opset).attribute_types.get(attribute)
         given = float(value) if isinstance(value, int) and kind == onnx.AttributeProto.FLOAT else value
         node.attribute.append(helper.make_attribute(attribute, given, attr_type=kind))
     return node
@@ -107,13 +122,17 @@ def _data(signature: Signature, index: int, signed: bool) -> NDArray[Any]:
     for step in signature.steps:
         # Runtimes fuse a quantized unit only if its channels share a zero point and its bias has the product's scale.
         role = _role(step, index, signature.opset)
-        if role.endswith("zero_point"):
+        if role.endswith("zero_point") or role in _FIRST_IS_VALID:
             return np.zeros(operand.shape, dtype)
+        if role in ("seqlens_k", "total_sequence_length"):  # The cache of keys is full.
+            length = step.outputs[1].shape[2] if len(step.outputs) > 1 else step.outputs[0].shape[1]
+            return np.full(operand.shape, length - (role == "seqlens_k"), dtype)
         if role == "x_scale" and step.op_type == "DequantizeLinear":
             is_bias = signature.tensors[step.reads[0]].dtype == onnx.TensorProto.INT32
             return np.full(operand.shape, _activation_scale(signature) if is_bias else 1, dtype)
         if step.op_type in _INDEXED and step.inputs[1] == index:
-            shape, axis = signature.tensors[step.inputs[0] or 0].shape, dict(step.attributes).get("axis", 0)
+            shape, attributes = signature.tensors[step.inputs[0] or 0].shape, dict(step.attributes)
+            axis = attributes.get("axis", attributes.get("gather_axis", 0))
             assert isinstance(axis, int)
             bounds = shape[: operand.shape[-1]] if step.op_type.endswith("ND") else shape[axis]
             return np.asarray(np.random.default_rng(0).integers(0, bounds, operand.shape), dtype)
@@ -122,8 +141,8 @@ def _data(signature: Signature, index: int, signed: bool) -> NDArray[Any]:
 
 def _role(step: Step, index: int, opset: int) -> str:
     """The schema's name for a tensor among a step's inputs."""
-    inputs = zip(step.inputs, onnx.defs.get_schema(step.op_type, opset).inputs, strict=False)
-    return next((formal.name for given, formal in inputs if given == index), "")
+    inputs = zip(step.inputs, schema(step.op_type, opset).inputs, strict=False)
+    return next((name for given, name in inputs if given == index), "")
 
 
 def _activation_scale(signature: Signature) -> float:

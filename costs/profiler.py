@@ -12,14 +12,15 @@ import onnx
 from eqsat_opt.costs import probes
 from eqsat_opt.costs.clocks import DeviceClock, HostClock
 from eqsat_opt.costs.compose import FLOAT, op, scalar, tensor, then, weight
+from eqsat_opt.costs.faults import unless_refused
 from eqsat_opt.costs.layout import Layout, Reading
 from eqsat_opt.costs.pace import Paced, yardstick
 from eqsat_opt.costs.probes import Probe
 from eqsat_opt.costs.sessions import Sessions
 from eqsat_opt.costs.signature import Operand, Price, Signature
 from eqsat_opt.costs.structure import structure
-from eqsat_opt.costs.targets import Target
 from eqsat_opt.costs.work import LANES, VIEWS
+from eqsat_opt.runtimes.target import Target
 
 _LEAST_SPREAD = 0.02
 """How far a figure moves from one profile to the next, however steady its repeats."""
@@ -47,7 +48,7 @@ class Profiler:
         self._wrappers[FLOAT16] = self._wrappers_of(_half_products)
         self._clock: DeviceClock | HostClock = DeviceClock(self._sessions)
         # Not every provider can run the graph that it saved.
-        if target.provider == "CPUExecutionProvider" or not self.works():
+        if target.name == "cpu" or not self.works():
             self._clock = HostClock(self._sessions)
 
     def paced_prices(self, signature: Signature) -> Paced:
@@ -55,7 +56,7 @@ class Profiler:
         return Paced(ways, self.pace() if ways else 0.0)
 
     def pace(self) -> float:
-        return round(yardstick(), 2) if self._sessions.target.provider == "CPUExecutionProvider" else 0.0
+        return round(yardstick(), 2) if self._sessions.target.name == "cpu" else 0.0
 
     def prices(self, signature: Signature) -> tuple[Price, ...]:
         if signature.crossing:
@@ -63,7 +64,7 @@ class Profiler:
         alone = self._measure(signature, probes.build(signature))
         if not self._may_follow(signature, alone.native_inputs):
             return (alone,)
-        with suppress(Exception):  # The runtime may refuse an anchor, which is no fault of the signature.
+        with unless_refused():  # The runtime may refuse an anchor, which is no fault of the signature.
             following = self._reading(signature, anchored=True)
             if set(following.native_inputs) - set(alone.native_inputs):
                 if _is_same_work(signature, following):
@@ -83,9 +84,9 @@ class Profiler:
             for anchored in ((False, True) if self._may_follow(chain, ()) else (False,))
         )
 
-    def works(self) -> bool:
+    def works(self, opset: int = 13) -> bool:
         """Whether a probe that is known to be sound still runs."""
-        sound = _two_convs(64)
+        sound = _two_convs(64)._replace(opset=opset)
         try:
             self._measure(sound, probes.build(sound))
         except Exception:

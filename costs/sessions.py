@@ -2,7 +2,6 @@
 
 import functools
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +9,10 @@ import onnx
 import onnxruntime as ort
 
 from eqsat_opt.costs.probes import Probe
-from eqsat_opt.costs.targets import Target
+from eqsat_opt.runtimes.onnx_runtime import open_session
+from eqsat_opt.runtimes.runtime import Session
+from eqsat_opt.runtimes.sampler import Timer
+from eqsat_opt.runtimes.target import Target
 
 _KERNEL = "_kernel_time"
 
@@ -38,10 +40,10 @@ class Sessions(NamedTuple):
             if not optimize:
                 options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
 
-        return self.target.session(probe.model, configure)
+        return open_session(self.target, probe.model, configure)
 
-    def runner(self, probe: Probe, optimize: bool = True) -> Callable[[], object]:
-        return functools.partial(self.open(probe, optimize=optimize).run, None, probe.feeds)
+    def timer(self, probe: Probe, optimize: bool = True) -> Timer:
+        return Session(functools.partial(self.open(probe, optimize=optimize).run, None)).timer(probe.feeds)
 
     def saved(self) -> onnx.ModelProto:
         """What the runtime built for the last session that was opened with `save`."""

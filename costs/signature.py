@@ -21,6 +21,7 @@ class Step(NamedTuple):
     """One ONNX node."""
 
     op_type: str
+    """With its domain, unless that is the standard one: `Relu`, `com.microsoft.MatMulNBits`."""
     attributes: tuple[tuple[str, Attribute], ...]
     inputs: tuple[int | None, ...]
     """Indices into the signature's operands followed by the outputs of earlier steps. None is an omitted input."""
@@ -33,7 +34,7 @@ class Step(NamedTuple):
 
 
 class Signature(NamedTuple):
-    """A small graph of standard ONNX ops. Its outputs are those of its last step."""
+    """A small graph of ONNX ops. Its outputs are those of its last step."""
 
     opset: int
     operands: tuple[Operand, ...]

@@ -9,13 +9,14 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from eqsat_opt.costs.features import describe
-from eqsat_opt.costs.identity import Identity
 from eqsat_opt.costs.notation import key, parse
 from eqsat_opt.costs.signature import Price
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.model.atomic import write_atomically
+from eqsat_opt.runtimes.identity import Identity
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is a part of it."""
 
 
 def _canonical(text: str) -> str:
@@ -45,7 +46,7 @@ class _Way(_Record):
 
 
 class _File(_Record):
-    format: Literal[1]
+    format: Literal[1, 2]
     target: Identity
     estimator: dict[str, _Amount] = {}
     prices: dict[_Key, list[_Way]]

@@ -12,8 +12,10 @@ LANES = 16
 VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 """Ops whose output shares its input's memory."""
 PERMUTES = frozenset({"DepthToSpace", "SpaceToDepth", "Transpose"})
-GATHERS = frozenset({"Gather", "GatherElements", "GatherND"})
+GATHERS = frozenset({"Gather", "GatherElements", "GatherND", "com.microsoft.GatherBlockQuantized"})
 PRODUCTS = frozenset({"Conv", "ConvInteger", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger"})
+_LOOKUPS = frozenset({"RotaryEmbedding", "com.microsoft.EmbedLayerNormalization", "com.microsoft.RotaryEmbedding"})
+"""Ops that compute with a few rows of large tables."""
 _COPIES = PERMUTES | {"Concat", "Expand", "Pad", "Split", "Tile"}
 
 
@@ -44,11 +46,15 @@ def work(signature: Signature, step: Step) -> Work:
     written = sum(map(nbytes, step.outputs))
     if step.op_type in GATHERS or step.op_type == "Slice":  # These read only what they write.
         return Work(2 * written, 0)
+    if step.op_type in _LOOKUPS:
+        return Work(3 * written, 3 * prod(step.outputs[0].shape))
     if step.op_type in _COPIES:
         return Work(written + sum(nbytes(operand) for operand in inputs if operand.values is None), 0)
     if (products := _products(step, inputs)) is not None:
         # A bias is left out, so that one product costs the same as a Conv, a Gemm and a MatMul.
         read = inputs[:2] if step.op_type in PRODUCTS else inputs
+        if step.op_type == "com.microsoft.GroupQueryAttention":  # Its rotary tables are only looked up.
+            read = [tensors[index] for index in step.inputs[:5] if index is not None]
         return Work(written + sum(map(nbytes, read)), 2 * products)
     window = dict(step.attributes).get("kernel_shape")
     if isinstance(window, tuple):
@@ -64,15 +70,26 @@ def _products(step: Step, inputs: list[Operand]) -> int | None:
     attributes = dict(step.attributes)
     outputs = prod(step.outputs[0].shape)
     match step.op_type:
-        case "Conv" | "ConvInteger":
+        case "Conv" | "ConvInteger" | "com.microsoft.FusedConv":
             return outputs * prod(shapes[1][1:])
-        case "QLinearConv":
+        case "QLinearConv" | "com.microsoft.QLinearConv":
             return outputs * prod(shapes[3][1:])
         case "ConvTranspose":
             return prod(shapes[0]) * prod(shapes[1][1:])
         case "MatMul" | "MatMulInteger" | "QLinearMatMul":
             return outputs * shapes[0][-1]
-        case "Gemm":
+        case "com.microsoft.MatMulNBits" | "com.microsoft.MatMulBnb4":
+            return outputs * shapes[0][-1]
+        case "com.microsoft.DynamicQuantizeMatMul" | "com.microsoft.MatMulIntegerToFloat":
+            return outputs * shapes[0][-1]
+        case "com.microsoft.FusedMatMul":
+            return outputs * shapes[0][-2 if attributes.get("transA") else -1]
+        case "com.microsoft.GroupQueryAttention" | "com.microsoft.MultiHeadAttention":
+            keys = step.outputs[1].shape[2] if len(step.outputs) > 1 else _key_count(step, inputs)
+            return 2 * outputs * keys
+        case "com.microsoft.Attention" | "com.microsoft.QAttention":
+            return prod(shapes[0]) * shapes[1][-1] + 2 * outputs * shapes[0][1]
+        case "Gemm" | "com.microsoft.FusedGemm" | "com.microsoft.QGemm":
             return outputs * shapes[0][0 if attributes.get("transA") else -1]
         case "Attention":
             return (prod(shapes[0]) + outputs) * shapes[1][-2]
@@ -88,3 +105,9 @@ def _products(step: Step, inputs: list[Operand]) -> int | None:
                 sizes["..."] = max(sizes.get("...", 1), prod(shape[len(before) : rest]))
             return prod(sizes.values())
     return None
+
+
+def _key_count(step: Step, inputs: list[Operand]) -> int:
+    """Keys may be packed with the queries, and may have their heads in front."""
+    keys = inputs[1 if len(step.inputs) > 1 and step.inputs[1] is not None else 0].shape
+    return keys[2 if len(keys) == 4 else 1]

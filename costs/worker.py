@@ -11,19 +11,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
+from eqsat_opt.costs.faults import Lost, may_pass, one_line
+from eqsat_opt.costs.notation import oldest_opset
 from eqsat_opt.costs.profiler import Profiler
 from eqsat_opt.costs.signature import Signature
-from eqsat_opt.costs.targets import Target
 from eqsat_opt.errors import EqsatError
+from eqsat_opt.runtimes.target import Target
 
 Question = Literal["paced_prices", "fuses", "pace"]
 _HANG_SECONDS = 120
 _KEEP_MEMORY = dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(2**28))
 """Otherwise glibc hands each probe's memory back to the system, and the next one faults it in again."""
-
-
-class Lost(Exception):
-    """The probe gave no answer, for a reason that may pass."""
 
 
 class Worker:
@@ -49,7 +47,10 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=_KEEP_MEMORY | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=_KEEP_MEMORY
+            | {"ORT_DISABLE_TELEMETRY": "1"}
+            | dict(os.environ)
+            | {"PYTHONPATH": os.pathsep.join(sys.path)},
             start_new_session=True,  # Ctrl-C must not look like a crash.
         )
         self._stop = weakref.finalize(self, _end, self._process, folder)
@@ -98,14 +99,23 @@ def serve() -> None:
     try:
         profiler = Profiler(*receive())
     except Exception as error:
-        reply(" ".join(str(error).split()) or type(error).__name__)
+        reply(one_line(error))
         return
     reply(None)
     while True:
         question, about = receive()
-        try:
-            answer = getattr(profiler, question)(*about)
-        except Exception:
-            # A full disk or a lost device says nothing about the signature.
-            answer = None if profiler.works() else EqsatError("the target stopped working: is the disk full?")
-        reply(answer)
+        reply(profiler.pace() if question == "pace" else _answer(profiler, question, *about))
+
+
+def _answer(profiler: Profiler, question: Question, signature: Signature) -> Any:
+    """None for a refusal, and an exception for the parent to raise if the failure says nothing of the signature."""
+    try:
+        return getattr(profiler, question)(signature)
+    except Exception as error:
+        if profiler.works(signature.opset):
+            return Lost() if may_pass(error) else None
+        if not profiler.works():
+            return EqsatError(f"the target stopped working: {one_line(error)}")
+    # The runtime lacks the model's opset. Other models share the answer, at any opset since the ops last changed.
+    older = (opset for opset in range(signature.opset - 1, oldest_opset(signature) - 1, -1) if profiler.works(opset))
+    return _answer(profiler, question, signature._replace(opset=opset)) if (opset := next(older, 0)) else Lost()

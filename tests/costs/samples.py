@@ -2,10 +2,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from eqsat_opt.costs.compose import op, tensor, weight
-from eqsat_opt.costs.identity import Identity
 from eqsat_opt.costs.notation import key
 from eqsat_opt.costs.signature import Price, Signature
 from eqsat_opt.costs.table import CostTable
+from eqsat_opt.runtimes.identity import Identity
 
 FORMAT_1 = Path(__file__).with_name("format-1.json")
 IMAGE = tensor(1, 32, 8, 8)

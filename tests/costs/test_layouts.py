@@ -8,14 +8,15 @@ import pytest
 
 import eqsat_opt
 from eqsat_opt.costs import probes
-from eqsat_opt.costs.clocks import DeviceClock
+from eqsat_opt.costs.clocks import DeviceClock, undisturbed
 from eqsat_opt.costs.compose import floats, ints, op, scalar, tensor, then, weight
+from eqsat_opt.costs.figures import Figure, summarize
 from eqsat_opt.costs.measured import MeasuredCosts
 from eqsat_opt.costs.profiler import Profiler
 from eqsat_opt.costs.sessions import Sessions
 from eqsat_opt.costs.signature import Operand
 from eqsat_opt.costs.targets import Target
-from eqsat_opt.costs.timing import Run, Timing, summarize, undisturbed
+from eqsat_opt.runtimes.onnx_runtime import open_session
 from tests.costs.samples import IMAGE, TO_FIRST, TO_LAST, conv
 from tests.support import model, op_counts
 
@@ -43,7 +44,7 @@ def blocked(cpu, tmp_path_factory):
 def webgpu_target():
     try:
         target = Target.parse("webgpu")
-        target.session(probes.build(conv()).model)
+        target.load(probes.build(conv()).model)
     except Exception as error:
         pytest.skip(f"no WebGPU here ({error}); `source .ci/webgpu-driver` installs a software driver")
     return target
@@ -59,8 +60,8 @@ def test_a_slow_run_moves_the_spread_but_not_the_figure():
 
 
 def test_time_without_the_processor_does_not_count():
-    assert undisturbed([100, 300], [Run(100, 1.0), Run(300, 0.3)]).micros == 100
-    assert undisturbed([200, 400], [Run(200, 0.5), Run(400, 0.25)]).micros == 100
+    assert undisturbed([100, 300], [1.0, 0.3]).micros == 100
+    assert undisturbed([200, 400], [0.5, 0.25]).micros == 100
 
 
 @pytest.mark.parametrize(
@@ -95,7 +96,7 @@ def test_a_quantized_unit_fuses_with_scales_for_each_channel(cpu):
 
 def test_casts_that_cancel_between_neighbours_are_not_timed(cpu, monkeypatch):
     timed = []
-    monkeypatch.setattr(cpu._clock, "time", lambda *probe: timed.extend(probe[-1]) or Timing(1, 0))
+    monkeypatch.setattr(cpu._clock, "time", lambda *probe: timed.extend(probe[-1]) or Figure(1, 0))
     cpu.prices(op("Tanh", tensor(8, 64, dtype=onnx.TensorProto.FLOAT16)))
     assert [kernel.op_type for kernel in timed] == ["Tanh"]
 
@@ -152,7 +153,7 @@ def test_webgpu_absorbs_transposes_to_and_from_channels_last(webgpu):
 
 
 def test_webgpu_charges_for_an_op_that_it_hands_back(webgpu, monkeypatch):
-    monkeypatch.setattr(DeviceClock, "_round_trip", lambda *_: Timing(1e9, 0))
+    monkeypatch.setattr(DeviceClock, "_round_trip", lambda *_: Figure(1e9, 0))
     kept, handed_back = op("Relu", tensor(4, 4)), op("Det", tensor(4, 4))
     assert [webgpu.prices(each)[0].micros >= 1e9 for each in (kept, handed_back)] == [False, True]
 
@@ -174,8 +175,8 @@ def test_webgpu_runs_an_optimized_decoder_without_transposes(webgpu_target, tmp_
 
     def transposes_built(proto):
         path = str(tmp_path / "built.onnx")
-        webgpu_target.session(
-            proto.SerializeToString(), lambda options: setattr(options, "optimized_model_filepath", path)
+        open_session(
+            webgpu_target, proto.SerializeToString(), lambda options: setattr(options, "optimized_model_filepath", path)
         )
         return op_counts(onnx.load(path))["Transpose"]
 

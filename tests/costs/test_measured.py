@@ -6,18 +6,19 @@ import onnxruntime as ort
 import pytest
 from onnx import TensorProto
 
-from eqsat_opt.costs import probes, targets
+from eqsat_opt.costs import probes
 from eqsat_opt.costs.compose import INT64, ints, op, tensor, then, weight
 from eqsat_opt.costs.estimate import TableCosts
 from eqsat_opt.costs.general import general_signatures
 from eqsat_opt.costs.measured import MeasuredCosts
 from eqsat_opt.costs.pace import Paced
-from eqsat_opt.costs.signature import Price
+from eqsat_opt.costs.signature import Price, Signature, Step
 from eqsat_opt.costs.table import CostTable
 from eqsat_opt.costs.targets import Target
 from eqsat_opt.costs.work import total_bytes
 from eqsat_opt.costs.worker import Worker
 from eqsat_opt.errors import EqsatError
+from eqsat_opt.runtimes import providers
 from tests.costs.samples import IMAGE, TO_LAST, conv, table_of
 
 RELU, TANH = op("Relu", tensor(8)), op("Tanh", tensor(8))
@@ -64,7 +65,7 @@ def test_target_names():
 def test_an_absent_target_says_what_to_install(monkeypatch):
     monkeypatch.setattr(ort, "get_available_providers", lambda: ["CPUExecutionProvider"])
     with pytest.raises(EqsatError, match="install onnxruntime-gpu"):
-        Target("cuda").session(probes.build(RELU).model)
+        Target("cuda").load(probes.build(RELU).model)
 
 
 @pytest.mark.skipif("CUDAExecutionProvider" in ort.get_available_providers(), reason="the provider would start")
@@ -72,7 +73,7 @@ def test_an_absent_target_says_what_to_install(monkeypatch):
 def test_a_provider_that_fails_to_start_is_not_replaced_by_the_cpu(monkeypatch):
     monkeypatch.setattr(ort, "get_available_providers", lambda: ["CUDAExecutionProvider", "CPUExecutionProvider"])
     with pytest.raises(EqsatError, match="did not start"):
-        Target("cuda").session(probes.build(RELU).model)
+        Target("cuda").load(probes.build(RELU).model)
 
 
 def test_a_saved_table_answers_as_the_target_did(tmp_path):
@@ -111,10 +112,69 @@ class Fatal(str):
 
 def test_a_crash_loses_one_probe_until_the_next_run():
     crashing = TANH._replace(steps=(TANH.steps[0]._replace(op_type=Fatal("Tanh")),))
-    prices = MeasuredCosts(Target()).prices([crashing, RELU])
+    costs = MeasuredCosts(Target())
+    prices = costs.prices([crashing, RELU])
+    assert costs.lost == 1
     assert not prices[crashing]
     assert prices[RELU]
     assert MeasuredCosts(Target()).prices([TANH])[TANH]
+
+
+def test_an_opset_that_the_runtime_lacks_spoils_no_price():
+    costs = MeasuredCosts(Target())
+    future = RELU._replace(opset=99)
+    assert costs.prices([future])[future]
+    assert costs.lost == 0
+
+
+def test_running_out_of_memory_is_not_taken_for_a_refusal(monkeypatch):
+    greedy = op("Expand", tensor(1), ints(4))
+    greedy = greedy._replace(operands=(tensor(1), ints(2**24, 2**24)))
+    refused = op("Relu", tensor(4))._replace(operands=(tensor(4, dtype=TensorProto.BOOL),))
+    for _ in range(2):
+        costs = MeasuredCosts(Target())
+        assert costs.prices([greedy, refused]) == {greedy: (), refused: ()}
+        assert costs.lost == 1
+
+
+def foreign(kind, inputs, outputs, **attributes):
+    operands = tuple(each for each in inputs if each)
+    places = iter(range(len(operands)))
+    indices = tuple(next(places) if each else None for each in inputs)
+    return Signature(20, operands, (Step(kind, tuple(sorted(attributes.items())), indices, tuple(outputs)),))
+
+
+def test_ops_of_other_domains_are_priced_and_saved(tmp_path):
+    x, past, present = tensor(2, 1, 64), tensor(2, 2, 9, 16), tensor(2, 2, 10, 16)
+    lengths = tensor(2, dtype=TensorProto.INT32), tensor(dtype=TensorProto.INT32)
+    packed = weight(64, 2, 16, dtype=TensorProto.UINT8)
+    signatures = [
+        foreign("com.microsoft.MatMulNBits", [x, packed, weight(128)], [x], K=64, N=64, bits=4, block_size=32),
+        foreign("SimplifiedLayerNormalization", [x, weight(64)], [x], axis=-1),
+        foreign("com.microsoft.SkipSimplifiedLayerNormalization", [x, x, weight(64)], [x, x]),
+        foreign("com.microsoft.RotaryEmbedding", [x, tensor(2, 1, dtype=INT64), weight(32, 8), weight(32, 8)], [x]),
+        foreign("com.microsoft.MultiHeadAttention", [x, x, x], [x], num_heads=4),
+        foreign(
+            "com.microsoft.GroupQueryAttention",
+            [x, tensor(2, 1, 32), tensor(2, 1, 32), past, past, *lengths],
+            [x, present, present],
+            num_heads=4,
+            kv_num_heads=2,
+        ),
+        foreign("ai.onnx.ml.Scaler", [tensor(4, 2)], [tensor(4, 2)], offset=(0.0, 1.0), scale=(1.0, 2.0)),
+    ]
+    unknown = foreign("my domain.Mystery", [x], [x], depth=3)
+    costs = MeasuredCosts(Target())
+    prices = costs.prices([*signatures, unknown])
+    assert [each for each, ways in prices.items() if not ways] == [unknown]
+    costs.table.save(tmp_path / "cpu.json")
+    assert TableCosts(CostTable.load(tmp_path / "cpu.json")).prices(list(prices)) == prices
+
+
+def test_a_table_names_its_target():
+    target = Target.parse("CPUExecutionProvider")
+    assert target.threads is None
+    assert Target.of(target.identity()).identity() == target.identity()
 
 
 def test_two_scripts_without_a_main_guard_share_the_cache(tmp_path, asked):
@@ -177,6 +237,6 @@ def test_an_installed_plugin_is_found(tmp_path, monkeypatch):
     (tmp_path / "onnxruntime_ep_beads.py").write_text("def get_ep_name(): return 'SorobanExecutionProvider'")
     (tmp_path / "onnxruntime_ep_broken.py").write_text("import a_missing_library")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(targets, "_plugins", targets._plugins.__wrapped__)
+    monkeypatch.setattr(providers, "_plugins", providers._plugins.__wrapped__)
     with pytest.raises(EqsatError, match=r"unknown target.*soroban"):
         Target.parse("abacus")

@@ -13,13 +13,14 @@ from eqsat_opt.errors import EqsatError
 from tests.costs.samples import FORMAT_1, IMAGE, TO_LAST, conv, table_of
 
 
-def test_format_1_opens_and_is_written_the_same(tmp_path):
+def test_format_1_opens_whole(tmp_path):
     table = CostTable.load(FORMAT_1)
     costs, chain = TableCosts(table), then(conv(), "Relu", -1)
     assert costs.prices([conv()])[conv()] == (Price(6.5, 0.25, (0,), True),)
     assert costs.fused([chain]) == [chain]
     table.save(tmp_path / "copy.json")
-    assert (tmp_path / "copy.json").read_text() == FORMAT_1.read_text()
+    assert CostTable.load(tmp_path / "copy.json") == table
+    assert (tmp_path / "copy.json").read_text().splitlines()[3:] == FORMAT_1.read_text().splitlines()[3:]
 
 
 def test_another_editor_changes_nothing(tmp_path):
@@ -31,7 +32,7 @@ def test_another_editor_changes_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"format": 1', '"format": 2', "upgrade"),
+        ('"format": 1', '"format": 3', "upgrade"),
         ('"format": 1,', "", "names no format"),
         ("6.5", "-6.5", "greater than or equal to 0"),
         ("6.5", "NaN", "finite"),

@@ -7,8 +7,9 @@ import numpy as np
 import onnx
 import pytest
 
-from eqsat_opt.costs.targets import Target
-from eqsat_opt.runtimes.timing import interleave, time_models
+from eqsat_opt.runtimes.runtime import Runtime, Timed
+from eqsat_opt.runtimes.target import Target
+from eqsat_opt.runtimes.timing import interleave, time_models, time_points
 
 
 class Machine:
@@ -19,12 +20,13 @@ class Machine:
     def clock(self) -> float:
         return self.now
 
-    def run(self, name: str, durations: Iterable[float]) -> Callable[[], None]:
+    def run(self, name: str, durations: Iterable[float]) -> Callable[[], float]:
         remaining = itertools.cycle(durations)
 
-        def call() -> None:
+        def call() -> float:
             self.calls.append(name)
-            self.now += next(remaining)
+            self.now += (seconds := next(remaining))
+            return seconds * 1e6
 
         return call
 
@@ -78,3 +80,18 @@ def test_models_are_timed_on_a_target(sessions: int) -> None:
     first, second = time_models([model, model], Target(threads=2), feeds, sessions=sessions, seconds=0)
     assert first.speedup.value == 1
     assert 0 < second.microseconds.low <= second.microseconds.value <= second.microseconds.high
+
+
+def test_points_share_their_sessions() -> None:
+    loaded = []
+
+    class Remote(Runtime):
+        def load(self, path, target):
+            loaded.append(path)
+            return lambda feeds: Timed(feeds["size"] + len(path.read_bytes()))
+
+    target, points = Target.parse("phone", runtime=Remote()), [{"size": 2}, {"size": 14}]
+    timings = time_points([b"long", b"is"], target, points, sessions=2, seconds=0)
+    assert [second.speedup.value for _, second in timings] == pytest.approx([6 / 4, 18 / 16])
+    assert len(loaded) == 4
+    assert not any(path.exists() for path in loaded)
