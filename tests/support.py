@@ -18,39 +18,63 @@ def fed_inputs(model):
     return [value for value in model.graph.input if value.name not in constants]
 
 
-def random_feeds(model, binding, seed=0):
+def random_feeds(model, binding, seed=0, ints=(0, 1)):
+    """`binding` gives the sizes of symbols, and whole shapes by the inputs' names."""
     rng, feeds = np.random.default_rng(seed), {}
     for value in fed_inputs(model):
         tensor = value.type.tensor_type
         shape = [binding.get(dim.dim_param, 2) if dim.dim_param else dim.dim_value for dim in tensor.shape.dim]
+        shape = binding.get(value.name, shape)
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
         feeds[value.name] = np.asarray(
-            rng.normal(size=shape) if dtype.kind == "f" else rng.integers(0, 2, shape), dtype
+            rng.normal(size=shape) if dtype.kind == "f" else rng.integers(*ints, shape, endpoint=True), dtype
         )
     return feeds
 
 
-def run(model, feeds):
-    if model.opset_import[0].version < 7:  # ONNX Runtime has few kernels for older opsets.
-        model = onnx.version_converter.convert_version(model, 7)
+def session(model, optimized=False):
+    if model.opset_import[0].version < 7 and not model.opset_import[0].domain:
+        model = onnx.version_converter.convert_version(model, 7)  # ONNX Runtime has few kernels for older opsets.
     options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimized:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
-    return ort.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    return ort.InferenceSession(model.SerializeToString(), options)
+
+
+def run(model, feeds):
+    return session(model).run(None, feeds)
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    """Numbers agree to within a share of their range, NaNs included. Sequences and maps agree entry by entry."""
+    if isinstance(expected, dict):
+        assert actual.keys() == expected.keys()
+        assert_close(np.array([actual[key] for key in expected]), np.array(list(expected.values())), tolerance)
+    elif isinstance(expected, list):
+        for pair in zip(actual, expected, strict=True):
+            assert_close(*pair, tolerance)
+    elif expected.dtype == object:
+        np.testing.assert_array_equal(actual, expected, strict=True)
+    else:
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        scale = np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=0)
+        np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=0, atol=tolerance * scale)
+
+
+def assert_same_interface(before, after):
+    assert list(after.graph.output) == list(before.graph.output)
+    assert fed_inputs(after) == fed_inputs(before)
 
 
 def assert_equivalent(before, after, bindings=({},), tolerance=1e-4):
-    """The interface is kept, the model is valid, and the outputs agree to within a share of their range."""
+    """The interface is kept, the model is valid, and the outputs agree."""
     onnx.checker.check_model(after, full_check=True)
-    assert list(after.graph.output) == list(before.graph.output)
-    assert fed_inputs(after) == fed_inputs(before)
+    assert_same_interface(before, after)
     for binding in bindings:
         feeds = random_feeds(before, binding)
-        for expected, actual in zip(run(before, feeds), run(after, feeds), strict=True):
-            assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-            scale = np.abs(expected[np.isfinite(expected)].astype(float)).max(initial=0)
-            np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=0, atol=tolerance * scale)
+        assert_close(run(after, feeds), run(before, feeds), tolerance)
 
 
 def model(signature, body, **weights):
