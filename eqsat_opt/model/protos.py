@@ -1,6 +1,7 @@
 """Parsing a model's file, and walking the protobuf before onnx-ir sees it."""
 
 import codecs
+import io
 from collections.abc import Iterator
 
 import onnx
@@ -31,7 +32,7 @@ def parse(data: bytes) -> onnx.ModelProto:
             raise ValueError(f"the file is {description}")
     if data[:4096].removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"<", b"#")):
         try:
-            return onnx.parser.parse_model(data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n"))
+            return onnx.parser.parse_model(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read())
         except onnx.parser.ParseError as error:
             raise ValueError(f"it is not valid ONNX text: {root_cause(error)}") from None
     try:

@@ -1,6 +1,5 @@
 """Lays out a small graph in rows, from its inputs down."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,6 +9,8 @@ from eqsat_opt.report.explanation import Node
 _BOX_WIDTH, _BOX_HEIGHT = 150, 38
 _COLUMN, _ROW = _BOX_WIDTH + 14, _BOX_HEIGHT + 18
 _MOST_NODES = 80
+_MOST_COLUMNS = 6
+"""As many as fit the page."""
 
 
 class Box(NamedTuple):
@@ -37,23 +38,25 @@ def draw(nodes: Sequence[Node]) -> Drawing:
     boxes: list[Box] = []
     edges: list[str] = []
     source: dict[str, Box] = {}
-    taken: dict[int, set[int]] = defaultdict(set)
+    taken: set[tuple[int, int]] = set()
 
-    def place(content: Node | str, x: int, y: int) -> Box:
-        while x in taken[y]:
-            x += _COLUMN
-        taken[y].add(x)
-        boxes.append(Box(x, y, content))
-        return boxes[-1]
+    def place(content: Node | str, near: int, y: int) -> Box:
+        """In the nearest free column. A full row spills into the next."""
+        while not (free := [x for x in range(0, _MOST_COLUMNS * _COLUMN, _COLUMN) if (x, y) not in taken]):
+            y += _ROW
+        boxes.append(box := Box(min(free, key=lambda x: abs(x - near)), y, content))
+        taken.add((box.x, box.y))
+        return box
 
     for node in shown:
-        y = max((source[name].y for name in node.inputs if name in source), default=0) + _ROW
+        known = [source[name] for name in node.inputs if name in source]
+        near, y = min((box.x for box in known), default=0), max((box.y for box in known), default=0)
         for name in node.inputs:
             if name not in source:
-                source[name] = place(name, 0, y - _ROW)
+                source[name] = place(name, near, y)
         parents = [source[name] for name in dict.fromkeys(node.inputs)]
-        box = place(node, min((parent.x for parent in parents), default=0), y)
-        source |= dict.fromkeys(node.outputs, box)
+        near, y = min((box.x for box in parents), default=0), max((box.y for box in parents), default=0)
+        source |= dict.fromkeys(node.outputs, box := place(node, near, y + _ROW))
         edges += [_edge(parent, box) for parent in parents]
     width = max((box.x + _COLUMN for box in boxes), default=0)
     height = max((box.y + _BOX_HEIGHT for box in boxes), default=0)

@@ -18,6 +18,7 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 _SURVEY = """<script>
 const count = selector => document.querySelectorAll(selector).length;
 const spills = [...document.querySelectorAll(".graph rect ~ text")].filter(text => text.getBBox().x < 0);
+spills.push(...[...document.querySelectorAll("figure")].filter(figure => figure.scrollWidth > figure.clientWidth));
 document.body.dataset.survey = [count("img"), count(".graph rect.transpose"), count("#transposes td"), spills.length,
     Number(document.documentElement.scrollWidth > innerWidth), Number(document.querySelector("h1").innerText.length)];
 </script>"""
@@ -73,6 +74,7 @@ def test_boxes_never_overlap_and_a_drawing_is_bounded():
     nodes = [Node("Add", "", [f"v{i // 2}", f"outside{i}"], [f"v{i + 1}"], None, 0) for i in range(500)]
     drawing = draw(nodes)
     assert len({(box.x, box.y) for box in drawing.boxes}) == len(drawing.boxes) < 200
+    assert drawing.width < 1000
     assert drawing.left_out + sum(isinstance(box.content, Node) for box in drawing.boxes) == 500
 
 
@@ -92,7 +94,7 @@ def test_the_page_needs_no_other_file(awkward_page):
 @pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
 def test_a_browser_shows_names_as_text_and_nothing_spills(awkward_page, tmp_path):
     (surveyed := tmp_path / "surveyed.html").write_text(awkward_page + _SURVEY, encoding="utf-8")
-    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--window-size=1200,800"]
+    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--window-size=500,800"]
     command = [CHROMIUM, *flags, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", surveyed.as_uri()]
     dom = subprocess.run(command, check=True, capture_output=True, text=True, timeout=120).stdout
     images, transposes, cells, spills, scrolls, title = map(int, re.search('data-survey="(.*?)"', dom)[1].split(","))
