@@ -66,11 +66,33 @@ def begin(model: ir.Model) -> None:
 
 def finish(model: ir.Model) -> None:
     """Make an analysed or rewritten model fit to hand out."""
-    forget_analysis(model)
     graph = model.graph
+    addends = _symbolic_addends(graph)
+    forget_analysis(model)
+    for value, (dtype, shape) in addends.items():
+        value.type, value.shape = dtype, shape
     graph.inputs[:] = [value for value in graph.inputs if not _stays_sparse(value)]
     if model.ir_version < 4:
         graph.inputs.extend([value for value in graph.initializers.values() if not value.is_graph_input()])
+
+
+def _symbolic_addends(graph: ir.Graph) -> dict[ir.Value, tuple[ir.TypeProtocol | None, ir.Shape]]:
+    """The types of images that are added to others of their size, with equal names for equal sizes.
+
+    A runtime adds into a Conv's result only if it sees that the shapes are equal, and it loses track of symbolic ones.
+    The names are apart from the author's, to which it may give another meaning.
+    """
+    if all(node.op_type != "Conv" for node in graph):
+        return {}
+    pairs = (node.inputs for node in graph if node.op_type == "Add" and not node.domain)
+    return {
+        value: (value.type, ir.Shape([dim if isinstance(dim, int) else f"eqsat {dim}" for dim in shape]))
+        for a, b in pairs
+        if a and b and (shape := a.shape) is not None and shape == b.shape and shape.rank() == 4
+        if not (shape.is_static() or shape.has_unknown_dim())
+        for value in (a, b)
+        if value.producer() and not value.is_graph_output()
+    }
 
 
 def _stays_sparse(value: ir.Value) -> bool:
