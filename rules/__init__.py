@@ -9,6 +9,8 @@ from eqsat_opt.rules import (
     layout,
     linear,
     no_ops,
+    pixels,
+    quantized,
     reductions,
     selection,
     strides,
@@ -28,6 +30,8 @@ _FAMILIES = (
     idioms,
     reductions,
     channels,
+    pixels,
+    quantized,
     winograd,
 )
 
