@@ -2,7 +2,7 @@ import onnx_ir as ir
 
 from eqsat_opt.model.files import to_proto
 from eqsat_opt.model.interface import finish
-from eqsat_opt.shapes.analysis import annotate
+from eqsat_opt.shapes.analysis import infer_shapes
 from tests.rules.cases import BINDINGS, model
 from tests.support import assert_equivalent
 
@@ -11,7 +11,7 @@ STRIDED = "a = Conv<strides=[2,2]>(x, w); b = Conv<strides=[2,2]>({}, w2); y = A
 
 def types_in_result(other):
     before = model("float[N,4,H,W] x, float[1,4,1,1] z, float[4,4,1,1] w, float[4,4,1,1] w2", STRIDED.format(other))
-    annotate(analysed := ir.from_proto(before))
+    infer_shapes(analysed := ir.from_proto(before))
     finish(analysed)
     assert_equivalent(before, after := to_proto(analysed), BINDINGS)
     return {info.name: info.type for info in after.graph.value_info}
