@@ -44,7 +44,7 @@ def draw(results: Comparison, ours: str) -> str:
     def x(speedup: float) -> float:
         return LEFT + (speedup * 10 - low) / (high - low) * (WIDTH - LEFT - RIGHT)
 
-    parts = [text(12, 20, "Speed-up over the input model in ONNX Runtime", bold=True)]
+    parts = [text(12, 20, "Speed-up over the input model", bold=True)]
     parts += [bar(WIDTH - 235, WIDTH - 219, 20), text(WIDTH - 213, 20, ours)]
     parts += [dot(WIDTH - 125, 20), text(WIDTH - 117, 20, "other optimizers")]
     for tenth in range(low, high + 1):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import common
 
-from eqsat_opt.compare.contenders import select, variant
+from eqsat_opt.compare.contenders import select
 from eqsat_opt.compare.contest import Setup, compare
 from eqsat_opt.compare.results import Row
 
@@ -29,7 +29,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the optimized models, and reuse the peers'")
     args = parser.parse_args()
 
-    contenders = select(["onnxslim", "onnxsim", "ort-basic"], [variant("portable", target="portable")])
+    contenders = select(["onnxslim", "onnxsim", "ort-basic", "portable"])
     results = compare(common.models(args), contenders, Setup(timing=False, predict=False, keep=args.keep), common.log)
     groups = {**results.by_model(), "total": results.overall()}
     common.print_table(

@@ -19,6 +19,14 @@ def compare(
         list[str] | None,
         Option(metavar="NAME,...", help="Contenders beside the input. By default: copy, installed peers, eqsat-opt."),
     ] = None,
+    result: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[NAME=]PATH",
+            help="A result of your own: a file, a folder of files named like the models, or a path with {} for a"
+            " model's stem. Repeatable.",
+        ),
+    ] = None,
     ablations: Annotated[
         bool, Option("--ablations", help="Add eqsat-opt with greedy rewriting, and with each extractor.")
     ] = False,
@@ -41,11 +49,15 @@ def compare(
 
     from eqsat_opt.compare import contenders, contest, render
 
-    for path in output or ():
-        render.check_destination(path, keep=[*models, cost_table])
-    chosen = contenders.select(options.names(only), contenders.ABLATIONS if ablations else ())
+    extra = [*map(contenders.finished, result or ()), *(contenders.ABLATIONS if ablations else ())]
+    chosen = contenders.select(options.names(only), extra)
+    pricing = options.pricing(target, threads, provider_option, input_shape, input_data)
+    # SHIM
+    if isinstance(pricing["input_shapes"], dict):
+        pricing["input_shapes"] = list(filter(None, [pricing["input_shapes"]]))
+        pricing["input_data"] = list(filter(None, [pricing["input_data"]]))
     setup = contest.Setup(
-        **options.pricing(target, threads, provider_option, input_shape, input_data),
+        **pricing,
         cost_table=cost_table,
         timing=timing,
         seconds=seconds,
@@ -53,8 +65,11 @@ def compare(
         timeout=timeout,
         keep=keep,
     )
+    outputs = output or []
+    for index, path in enumerate(outputs):
+        render.check_destination(path, keep=[*contest.files_read(models, chosen, setup), *outputs[:index]])
     with progress_line() as progress:
         comparison = contest.compare(models, chosen, setup, lambda step: progress(step, 0, None))
     render.show(comparison, Console())
-    for path in output or ():
+    for path in outputs:
         render.save(comparison, path)

@@ -7,6 +7,7 @@ import importlib
 import importlib.metadata
 import importlib.util
 import pkgutil
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import eqsat_opt
+from eqsat_opt.display import printable
 from eqsat_opt.errors import EqsatError
 
 
@@ -30,15 +32,19 @@ class Job:
 class Contender:
     name: str
     optimize: Callable[[Job], None] | None = None
-    """Writes `job.output`, in a process of its own. Without it, the input stands as it is."""
+    """Writes `job.output`, in a process of its own. Without it or `finished`, the input stands as it is."""
     package: str | None = None
     """The peer that it runs. Its result is taken to depend on the model and this package's version alone."""
     preload: str | None = None
     """What to import before the clock starts, where that is more than `package`."""
+    needs: str | None = None
+    """A package that the peer imports without depending on it."""
+    finished: Callable[[Path], Path] | None = None
+    """From a model to the result that the user already has."""
 
     @property
     def installed(self) -> bool:
-        return self.package is None or importlib.util.find_spec(self.package) is not None
+        return all(importlib.util.find_spec(name) for name in (self.package, self.needs) if name)
 
     @property
     def version(self) -> str | None:
@@ -87,14 +93,23 @@ def _onnxscript(job: Job) -> None:
     onnx.save(onnxscript.optimizer.optimize(onnx.load(job.source)), job.output)
 
 
-def _ort_basic(job: Job) -> None:
+def _ort_basic(job: Job, disabled: Sequence[str] = ()) -> None:
     """The higher levels write ops that only ONNX Runtime knows."""
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(job.output)
-    ort.InferenceSession(job.source, options, providers=["CPUExecutionProvider"])
+    ort.InferenceSession(job.source, options, providers=["CPUExecutionProvider"], disabled_optimizers=list(disabled))
+
+
+def _ort_transformers(job: Job, model_type: str) -> None:
+    from onnxruntime.transformers.optimizer import MODEL_TYPES, optimize_model
+
+    if model_type not in MODEL_TYPES:  # It would hand the model back as it came.
+        raise ValueError(f"its model types are {', '.join(MODEL_TYPES)}")
+    _ort_basic(job, disabled=["ConstantSharing"])  # Its own first step, for which it would import PyTorch.
+    optimize_model(str(job.output), model_type, opt_level=0).save_model_to_file(str(job.output))
 
 
 def _eqsat(job: Job, **settings: Any) -> None:
@@ -102,10 +117,10 @@ def _eqsat(job: Job, **settings: Any) -> None:
 
 
 def _profile_then_eqsat(job: Job) -> None:
-    table = job.output.with_name("table.json")
     settings = {name: value for name, value in job.settings.items() if name != "cost_table"}
-    eqsat_opt.profile([job.source], **settings).save(table)
-    _eqsat(job, cost_table=table)
+    with tempfile.TemporaryDirectory(prefix="eqsat-opt-") as folder:
+        eqsat_opt.profile([job.source], **settings).save(table := Path(folder, "table.json"))
+        _eqsat(job, cost_table=table)
 
 
 def variant(name: str, **settings: Any) -> Contender:
@@ -113,10 +128,33 @@ def variant(name: str, **settings: Any) -> Contender:
     return Contender(name, partial(_eqsat, **settings), preload="eqsat_opt:optimize")
 
 
+def transformer_optimizer(name: str) -> Contender:
+    """`ort-transformers`, or `ort-transformers:TYPE` for another of its model types than its default."""
+    optimize = partial(_ort_transformers, model_type=name.partition(":")[2] or "bert")
+    return Contender(name, optimize, "onnxruntime", preload="onnxruntime.transformers.optimizer", needs="sympy")
+
+
+def finished(option: str) -> Contender:
+    """The user's own results, from `[NAME=]PATH`.
+
+    PATH is a file, or a folder whose files are named like the models. In it, `{}` stands for a model's stem.
+    """
+    name, _, place = ("", "", option) if "=" not in option or Path(option).exists() else option.partition("=")
+
+    def file(model: Path) -> Path:
+        path = Path(place.replace("{}", model.stem))
+        return path / f"{model.stem}.onnx" if path.is_dir() else path
+
+    return Contender(printable(name or place), finished=file)
+
+
 INPUT = Contender("input")
 COPY = Contender("copy")
 """The input again: how far its speed-up lies from 1 shows the noise."""
 EQSAT = variant("eqsat-opt")
+GUESSED = variant("guessed-points", input_shapes={}, input_data=None)
+"""Tuned without being told the points that it is timed at."""
+PORTABLE = variant("portable", target="portable", cost_table=None)
 SAVED_TABLE = Contender("saved-table", _profile_then_eqsat, preload="eqsat_opt:optimize")
 
 PEERS = (
@@ -125,6 +163,7 @@ PEERS = (
     Contender("onnxoptimizer", _onnxoptimizer, "onnxoptimizer"),
     Contender("onnxscript", _onnxscript, "onnxscript", preload="onnxscript.optimizer"),
     Contender("ort-basic", _ort_basic, "onnxruntime"),
+    transformer_optimizer("ort-transformers"),
 )
 
 # The same rules and prices, each a step up from the last. None races, since a race would hide a bad choice.
@@ -139,7 +178,8 @@ ABLATIONS = (
 def select(only: Sequence[str] = (), extra: Iterable[Contender] = ()) -> list[Contender]:
     """The named contenders, or else the usual ones that are installed; then `extra`. The input always takes part."""
     usual = [INPUT, COPY, *PEERS, EQSAT]
-    known = {contender.name: contender for contender in (*usual, SAVED_TABLE, *ABLATIONS)}
+    known = {contender.name: contender for contender in (*usual, GUESSED, PORTABLE, SAVED_TABLE, *ABLATIONS)}
+    known |= {name: transformer_optimizer(name) for name in only if name.startswith("ort-transformers:")}
     for name in only:
         if name not in known:
             raise EqsatError(f"unknown contender {name!r}: choose from {', '.join(known)}")

@@ -2,43 +2,37 @@
 
 import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx_ir as ir
 import onnxruntime as ort
 
 from eqsat_opt.compare.process import Failed
-from eqsat_opt.costs.targets import Target
-from eqsat_opt.model.files import load
-from eqsat_opt.runtimes.reference import Feeds, run
+from eqsat_opt.model.protos import parse
+from eqsat_opt.runtimes.onnx_runtime import open_session
+from eqsat_opt.runtimes.target import Target
 
 _OTHER_LAYOUT_OPS = {"DepthToSpace", "Flatten", "Reshape", "SpaceToDepth", "Squeeze", "Unsqueeze"}
 
 
 class Facts(NamedTuple):
-    outputs: dict[str, Any]
+    outputs: list[dict[str, Any]]
+    """At each point. None at all if the runtime only times models."""
     figures: dict[str, int]
     """By their names in a Row."""
 
 
-def examine(path: Path, target: Target, feeds: Feeds) -> Facts:
-    """Raises if the target can't run the file as it is."""
-    target.session(path).run(None, feeds)
-    model = load(path)
-    outputs = dict(zip((value.name or "" for value in model.graph.outputs), run(model, feeds), strict=True))
-    return Facts(outputs, {"file_bytes": _file_bytes(path, model), **_layout(path, feeds)})
+def examine(path: Path, target: Target, points: Sequence[Mapping[str, Any]], count_layout: bool) -> Facts:
+    """Raises if the target can't run the file as it is. Layout ops are counted at the first point."""
+    results = list(map(target.load(path).run, points))
+    names = [value.name for value in parse(path.read_bytes()).graph.output]
+    outputs = [dict(zip(names, result, strict=True)) for result in results if result is not None]
+    return Facts(outputs, _layout(path, points[0]) if count_layout else {})
 
 
-def _file_bytes(path: Path, model: ir.Model) -> int:
-    tensors = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
-    weights = {Path(tensor.path) for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
-    return sum(file.stat().st_size for file in (path, *weights))
-
-
-def _layout(path: Path, feeds: Feeds) -> dict[str, int]:
+def _layout(path: Path, feeds: Mapping[str, Any]) -> dict[str, int]:
     """The layout ops that one run of the graph, as written, executes, and the bytes that they give.
 
     The runtime's trace knows what shape inference can't: sizes that depend on data, and how often a loop runs.
@@ -50,7 +44,7 @@ def _layout(path: Path, feeds: Feeds) -> dict[str, int]:
             options.enable_profiling = True
             options.profile_file_prefix = str(Path(folder, "trace"))
 
-        session = Target().session(path, trace)
+        session = open_session(Target(), path, trace)
         session.run(None, feeds)
         events = json.loads(Path(session.end_profiling()).read_bytes())
     kernels = [event["args"] for event in events if event["name"].endswith("_kernel_time")]

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
 
+import cloudpickle
+
 T = TypeVar("T")
 
 
@@ -29,10 +31,10 @@ class Finished(Generic[T]):
 
 
 def isolated(call: Callable[[], T], timeout: float) -> Finished[T]:
-    """`call` travels by pickle, so it must be made of importable functions."""
+    """`call` travels by pickle, which may hold a runtime that a script defines."""
     with tempfile.TemporaryDirectory() as folder:
         request, reply, log = (Path(folder, name) for name in ("request", "reply", "log"))
-        request.write_bytes(pickle.dumps(call))
+        request.write_bytes(cloudpickle.dumps(call))
         start = time.perf_counter()
         # Not multiprocessing: its children import the caller's main module, which would count in their time and memory.
         status = _run([sys.executable, "-P", "-m", __name__, str(request), str(reply)], log, timeout)

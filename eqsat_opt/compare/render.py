@@ -67,7 +67,11 @@ def _section(title: str, rows: Sequence[Row]) -> _Section:
 
 
 def _sections(comparison: Comparison) -> list[_Section]:
-    sections = [_section(model, rows) for model, rows in comparison.by_model().items()]
+    sections = []
+    for model, rows in comparison.by_model().items():
+        by_point = list(zip(*(row.by_point() for row in rows if row.points), strict=True))
+        sections.append(_section(f"{model}: geometric means over its points" if by_point else model, rows))
+        sections += [_section(f"{model} at {point[0].points[0].name}", point) for point in by_point]
     return [*sections, _section(_OVERALL, overall)] if (overall := _overall(comparison)) else sections
 
 
@@ -113,20 +117,27 @@ def _json(comparison: Comparison) -> str:
 
 
 def _csv(comparison: Comparison) -> str:
+    def cell(text: str) -> str:
+        """A spreadsheet would run one that starts like a formula."""
+        return re.sub(r"^(?=\s*[-+=@])", "'", printable(text))
+
     def flat(row: Row) -> Iterator[tuple[str, object]]:
         for field, value in row:
             if field in ("latency_us", "speedup"):
                 for suffix, part in (("", "value"), ("_low", "low"), ("_high", "high")):
                     yield field + suffix, value and getattr(value, part)
-            elif isinstance(value, str):  # a spreadsheet would run a cell that starts like a formula
-                yield field, re.sub(r"^(?=\s*[-+=@])", "'", printable(value))
+            elif field == "points":
+                yield "point", cell(value[0].name if len(value) == 1 else "")
+            elif isinstance(value, str):
+                yield field, cell(value)
             else:
                 yield field, value
 
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict(flat(Row(model="", contender="")))))
     writer.writeheader()
-    writer.writerows(dict(flat(row)) for row in (*comparison.rows, *_overall(comparison)))
+    for row in (*comparison.rows, *_overall(comparison)):
+        writer.writerows(dict(flat(each)) for each in (row, *row.by_point()))
     return text.getvalue()
 
 

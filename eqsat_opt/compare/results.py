@@ -2,12 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import astuple
 from statistics import geometric_mean
 from typing import Any
 
 from pydantic import BaseModel
 
 from eqsat_opt.runtimes.timing import Estimate
+
+
+class PointTiming(BaseModel):
+    name: str
+    latency_us: Estimate
+    speedup: Estimate
 
 
 class Row(BaseModel):
@@ -21,6 +28,8 @@ class Row(BaseModel):
     note: str = ""
     latency_us: Estimate | None = None
     speedup: Estimate | None = None
+    """This and the latency are geometric means over `points`."""
+    points: list[PointTiming] = []
     predicted_us: float | None = None
     transposes: int | None = None
     transpose_bytes: int | None = None
@@ -32,6 +41,19 @@ class Row(BaseModel):
     optimize_seconds: float | None = None
     process_seconds: float | None = None
     peak_bytes: int | None = None
+
+    def record(self, points: list[PointTiming]) -> None:
+        self.points = points
+        self.latency_us = _mean_over_points([point.latency_us for point in points])
+        self.speedup = _mean_over_points([point.speedup for point in points])
+
+    def by_point(self) -> list["Row"]:
+        """A row for each point, with just its timings, if there are several."""
+        return [
+            Row(model=self.model, contender=self.contender, points=[p], latency_us=p.latency_us, speedup=p.speedup)
+            for p in self.points
+            if len(self.points) > 1
+        ]
 
 
 class Comparison(BaseModel):
@@ -56,6 +78,11 @@ def _grouped(rows: Sequence[Row], field: str) -> dict[str, list[Row]]:
 
 def _mean(values: Sequence[float]) -> float:
     return geometric_mean(values) if min(values) > 0 else 0.0
+
+
+def _mean_over_points(estimates: Sequence[Estimate]) -> Estimate:
+    """Points are timed on the same sessions, so their margins don't cancel."""
+    return Estimate(*map(_mean, zip(*map(astuple, estimates), strict=True)))
 
 
 def _mean_estimate(estimates: Sequence[Estimate]) -> Estimate:

@@ -24,6 +24,10 @@ def doubled(job: Job) -> None:
     _write(job, "r = Abs(x) y = Add(r, r)")
 
 
+def rectified(job: Job) -> None:
+    _write(job, "y = Relu(x)")
+
+
 def copies(job: Job) -> None:
     shutil.copy(job.source, job.output)
 

@@ -1,21 +1,24 @@
+import csv
 import json
 import os
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import typer
 from typer.testing import CliRunner
 
 from eqsat_opt.cli.compare import compare as command
-from eqsat_opt.compare import contenders, contest
+from eqsat_opt.compare import contenders, contest, render
 from eqsat_opt.compare.contenders import PEERS, Contender, Job, select
 from eqsat_opt.compare.contest import Setup, compare
 from eqsat_opt.compare.process import Finished
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.model.files import load, save
 from tests.compare import fakes
+from tests.model.test_files import weighty
 
 QUICK = Setup(timing=False, predict=False)
 app = typer.Typer()
@@ -66,7 +69,8 @@ def test_a_peers_result_is_reused_until_the_model_changes(model: Path, tmp_path:
 
     entries, setup = [Contender("../peer", counted, "numpy")], replace(QUICK, keep=tmp_path / "kept")
     assert compare([model], entries, setup) == compare([model], entries, setup)
-    assert len(jobs) == 1
+    elsewhere = compare([model], entries, replace(setup, input_shapes=[{"x": (7, 3)}]))
+    assert len(jobs) == 1 and elsewhere.rows[1].transpose_bytes == 2 * 7 * 3 * 4
     assert jobs[0].output.resolve().is_relative_to(tmp_path.resolve() / "kept" / "tiny")
     os.utime(model, (0, 0))
     compare([model], entries, setup)
@@ -77,7 +81,47 @@ def test_a_peers_result_is_reused_until_the_model_changes(model: Path, tmp_path:
 def test_data_beside_a_model_is_used_unless_sizes_are_given(model: Path) -> None:
     np.savez(model.with_suffix(".npz"), x=np.ones((5, 3), np.float32))
     assert compare([model], [], QUICK).rows[0].transpose_bytes == 2 * 5 * 3 * 4
-    assert compare([model], [], replace(QUICK, input_shapes={"x": (7, 3)})).rows[0].transpose_bytes == 2 * 7 * 3 * 4
+    assert compare([model], [], replace(QUICK, input_shapes=[{"x": (7, 3)}])).rows[0].transpose_bytes == 2 * 7 * 3 * 4
+
+
+@pytest.mark.usefixtures("in_process")
+def test_every_point_is_timed_and_examined(model: Path) -> None:
+    np.savez(model.with_suffix(".bright.npz"), x=np.ones((2, 3), np.float32))
+    np.savez(model.with_suffix(".dark.npz"), x=-np.ones((5, 3), np.float32))
+    comparison = compare([model], [Contender("relu", fakes.rectified)], Setup(seconds=0, predict=False))
+    row = comparison.rows[1]
+    bright, dark = (point.speedup.value for point in row.points)
+    assert row.output_error == 1 and row.speedup.value == pytest.approx((bright * dark) ** 0.5)
+    render.save(comparison, table := model.with_suffix(".md"))
+    assert table.read_text().count("### tiny at ") == 2
+    render.save(comparison, table := model.with_suffix(".csv"))
+    assert [line["point"] for line in csv.DictReader(table.open())] == ["", *(p.name for p in row.points)] * 2
+
+
+@pytest.mark.usefixtures("in_process")
+@pytest.mark.parametrize("place", ["mine/tiny.onnx", "mine", "mine/{}.onnx"])
+def test_the_users_own_results_take_part(model: Path, tmp_path: Path, place: str) -> None:
+    (tmp_path / "mine").mkdir()
+    fakes.doubled(Job(model, tmp_path / "mine" / "tiny.onnx", {}))
+    row = compare([model], [contenders.finished(f"own={tmp_path}/{place}")], QUICK).rows[1]
+    assert (row.contender, row.transposes, row.output_error) == ("own", 0, 1)
+
+
+@pytest.mark.usefixtures("in_process")
+def test_the_users_files_among_the_kept_ones_stay(model: Path, tmp_path: Path) -> None:
+    entries, setup = [Contender("right", fakes.right)], replace(QUICK, keep=tmp_path)
+    (folder := tmp_path / "tiny" / "right").mkdir(parents=True)
+    (folder / "notes.txt").touch()
+    compare([model], entries, setup)
+    assert (folder / "notes.txt").exists()
+    with pytest.raises(EqsatError, match="overwrite"):
+        compare([model], [*entries, contenders.finished(str(folder / "model.onnx"))], setup)
+
+
+@pytest.mark.usefixtures("in_process")
+def test_external_weights_count_in_the_file(tmp_path: Path) -> None:
+    onnx.save(weighty(), path := tmp_path / "m.onnx", save_as_external_data=True, location="weights")
+    assert compare([path], [], QUICK).rows[0].file_bytes == path.stat().st_size + 32 * 32 * 4
 
 
 @pytest.mark.usefixtures("in_process")
@@ -120,6 +164,8 @@ def test_the_command_prints_and_saves(text_model: Path, tmp_path: Path) -> None:
         (["--input-shape", "z=1,3"], "no input named 'z'"),
         (["--cost-table", "missing.json"], "missing.json"),
         (["missing.onnx"], "missing.onnx"),
+        (["--result", "mine=missing.onnx"], "missing.onnx"),
+        (["-o", "twice.csv", "-o", "./twice.csv"], "overwrite"),
     ],
 )
 def test_bad_input_is_refused(model: Path, options: list[str], message: str) -> None:

@@ -7,18 +7,17 @@ import pytest
 
 from eqsat_opt.compare.examine import examine, output_error
 from eqsat_opt.compare.process import Failed
-from eqsat_opt.costs.targets import Target
+from eqsat_opt.runtimes.target import Target
 
 
-def test_layout_ops_and_external_weights_are_counted(tmp_path: Path) -> None:
+def test_layout_ops_are_counted(tmp_path: Path) -> None:
     model = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["": 17]> g (float[N,500] x) => (int64[M,2] y) {
             a = Add(x, w)  b = Flatten(a)  c = NonZero(b)  y = Transpose(c)
         }""")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros(500, np.float32), "w"))
     onnx.save(model, path := tmp_path / "m.onnx", save_as_external_data=True, location="weights")
-    assert examine(path, Target(), {"x": np.eye(3, 500, dtype=np.float32)}).figures == {
-        "file_bytes": path.stat().st_size + 2000,
+    assert examine(path, Target(), [{"x": np.eye(3, 500, dtype=np.float32)}], count_layout=True).figures == {
         "transposes": 1,
         "transpose_bytes": 3 * 2 * 8,
         "other_layout_ops": 1,
