@@ -17,28 +17,30 @@ from eqsat_opt.costs.measured import MeasuredCosts
 from eqsat_opt.costs.scaled import ScaledCosts
 from eqsat_opt.costs.signature import CostModel
 from eqsat_opt.costs.table import CostTable
-from eqsat_opt.costs.targets import Target
 from eqsat_opt.egraph.rule import Rule
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.extract.problem import Extractor
 from eqsat_opt.extract.serialize import to_json
-from eqsat_opt.lower.plan import Planner
 from eqsat_opt.model.atomic import write_atomically
 from eqsat_opt.model.files import ModelSource, clone, save, to_proto
 from eqsat_opt.model.interface import finish
-from eqsat_opt.paths import REPORT_FORMATS, format_of, inputs_beside
+from eqsat_opt.model.weights import weight_files
+from eqsat_opt.paths import REPORT_FORMATS, format_of, inputs_beside, require_writable
 from eqsat_opt.pipeline.accuracy import Accuracy, time_variants
-from eqsat_opt.pipeline.choice import Chooser
-from eqsat_opt.pipeline.job import Job, Prices
+from eqsat_opt.pipeline.choice import mean
+from eqsat_opt.pipeline.job import Job
 from eqsat_opt.pipeline.outcome import Outcome
+from eqsat_opt.pipeline.passes import chooser_for
 from eqsat_opt.pipeline.prediction import predict_latency
+from eqsat_opt.pipeline.prices import Prices
 from eqsat_opt.pipeline.replay import holds
 from eqsat_opt.pipeline.run import optimize_job, prepare
-from eqsat_opt.pipeline.verification import verify, verify_input
+from eqsat_opt.pipeline.verification import is_clean, verify
 from eqsat_opt.report.explanation import Explanation, explain
 from eqsat_opt.report.page import page
 from eqsat_opt.report.spending import op_types
 from eqsat_opt.report.summary import Report, summarize
+from eqsat_opt.runtimes.target import Target
 from eqsat_opt.settings import Settings
 
 
@@ -71,6 +73,7 @@ class Result:
 
     def save_report(self, path: str | PathLike[str], title: str | None = None) -> None:
         """The report and the explanation, as .json or as an .html page with the title."""
+        require_writable(Path(path), keep=weight_files(self.model))
         if format_of(Path(path), REPORT_FORMATS) == ".json":
             text = json.dumps(asdict(self.report) | asdict(self.explanation), indent=2) + "\n"
         else:
@@ -90,9 +93,9 @@ def profile(models: ModelSource | Iterable[ModelSource] = (), **settings: Any) -
     if not isinstance(prices.costs, MeasuredCosts):
         raise EqsatError(f"profile needs a target that it can measure, not {prices.description}")
     sources = [models] if isinstance(models, str | PathLike | onnx.ModelProto | ir.Model) else list(models)
-    for job in [Job.open(source, chosen, prices) for source in sources]:
-        optimize_job(job)
-        predict_latency(job, job.baseline)
+    # A later run may be given the inputs that lie beside a model, or none.
+    for job in [Job.open(s, each, prices) for s in sources for each in [*_with_inputs_beside(s, chosen), chosen]]:
+        summarize(optimize_job(job))  # Its predictions ask for prices too.
     if not sources:
         measure_general(prices.costs)
     return prices.costs.table
@@ -102,22 +105,28 @@ def check_table(table: str | PathLike[str] | CostTable, models: Iterable[ModelSo
     """Times variants of each model on the table's target, beside what the table alone predicts for them."""
     table = table if isinstance(table, CostTable) else CostTable.load(Path(table))
     chosen = Settings(**settings, cost_table=table)
-    target = Target.parse(table.target.provider, table.target.threads, table.target.options)
-    prices = Prices.of(chosen)
+    target, prices = Target.of(table.target, chosen.runtime), Prices.of(chosen)
+    # Bad input is refused before anything is timed.
+    jobs = [Job.open(model, [*_with_inputs_beside(model, chosen), chosen][0], prices) for model in models]
+    trials = [trial for index, job in enumerate(jobs) for trial in time_variants(job, target, index)]
+    return Accuracy(table.target, target.identity(), trials)
 
-    def opened(source: ModelSource) -> Job:
-        if chosen.input_data is None and not chosen.input_shapes and isinstance(source, str | PathLike):
-            return Job.open(source, replace(chosen, input_data=next(iter(inputs_beside(Path(source))), None)), prices)
-        return Job.open(source, chosen, prices)
 
-    jobs = list(map(opened, models))  # Bad input is refused before anything is timed.
-    return Accuracy(table.target, target.identity(), [time_variants(job, target) for job in jobs])
+def _with_inputs_beside(model: ModelSource, settings: Settings) -> list[Settings]:
+    """The settings with the model's own operating points, if it has some and the settings name none."""
+    found = inputs_beside(Path(model)) if isinstance(model, str | PathLike) else []
+    return [replace(settings, input_data=found)] if found and not any(settings.given_points()) else []
 
 
 def predict(model: ModelSource, **settings: Any) -> float:
-    """The latency of the model as it stands, in microseconds, by the cost model alone."""
+    """The latency of the model as it stands, in microseconds, by the cost model alone.
+
+    That is the geometric mean over the operating points that are given, or else at the most typical one.
+    """
     job = Job.open(model, Settings(**settings))
-    return predict_latency(job, job.baseline).cost.micros
+    if not any(job.settings.given_points()):
+        job = replace(job, points=job.points[:1])
+    return mean(predict_latency(job, job.baseline).micros)
 
 
 class SweepPoint(NamedTuple):
@@ -147,12 +156,12 @@ class Saturation:
             job = replace(job, prices=Prices(cost_model, type(cost_model).__name__))
         if extractor is not None:
             job = replace(job, settings=replace(job.settings, extractor=extractor))  # type: ignore[arg-type]
-        candidate = Chooser(job, self.search, self.search.price(job.prices.costs), job.room).best()
-        outcome = replace(self._prepared, job=job, passes=[], checks=[], notes=list(self._prepared.notes))
-        outcome.limit = outcome.limit or candidate.plan.limit
-        if verify(outcome, candidate, job.space):  # What fails the check takes a new search.
+        candidate = chooser_for(job, self.search, job.room).best()
+        check = verify(job, [candidate]) if job.settings.check else None
+        if check and not is_clean(check):  # What fails the check takes a new search.
             return Result(optimize_job(job))
-        verify_input(outcome)
+        prepared, limit = self._prepared, self._prepared.limit or candidate.plan.limit
+        outcome = replace(prepared, job=job, passes=[candidate], last_search=self.search, check=check, limit=limit)
         return Result(outcome)
 
     def sweep(self, ops: str | Collection[str], factors: Iterable[float]) -> list[SweepPoint]:
@@ -168,8 +177,8 @@ class Saturation:
 
     def to_json(self) -> str:
         """The priced e-graph, in the egraph-serialize format that extraction-gym reads."""
-        planner = Planner(self.search.price(self.costs))
-        return to_json(planner.problem()[0], ["+".join(op_types(offer)) or "keep" for offer in planner.offers])
+        objective = chooser_for(self._job, self.search, self._job.room).objective()
+        return to_json(objective.problem()[0], ["+".join(op_types(offer)) or "keep" for offer in objective.offers])
 
 
 def check_rule(rule: Rule, model: ModelSource, **settings: Any) -> int:

@@ -1,4 +1,4 @@
-"""All that a cost model, an extractor or a rule of your own needs. examples/ has one of each."""
+"""All that a cost model, an extractor, a rule or a runtime of your own needs. examples/ has one of each."""
 
 from eqsat_opt.costs.estimate import TableCosts
 from eqsat_opt.costs.portable import PortableCosts
@@ -9,6 +9,8 @@ from eqsat_opt.egraph import build
 from eqsat_opt.egraph.rule import Op, Rule, rule
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.extract import Choice, Extractor, IlpExtractor, Infeasible, Option, Problem
+from eqsat_opt.runtimes.runtime import Runtime, Timed
+from eqsat_opt.runtimes.target import Target
 
 __all__ = [
     "Choice",
@@ -25,11 +27,14 @@ __all__ = [
     "Price",
     "Problem",
     "Rule",
+    "Runtime",
     "ScaledCosts",
     "Signature",
     "Step",
     "TableCosts",
+    "Target",
     "Term",
+    "Timed",
     "build",
     "rule",
 ]

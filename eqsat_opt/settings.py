@@ -8,7 +8,7 @@ from typing import Literal
 import onnx
 import onnx_ir as ir
 
-from eqsat_opt.check.inputs import InputData
+from eqsat_opt.check.inputs import InputData, Shapes
 from eqsat_opt.costs.signature import CostModel
 from eqsat_opt.costs.table import CostTable
 from eqsat_opt.egraph.rule import Rule
@@ -19,21 +19,24 @@ from eqsat_opt.extract.ilp import IlpExtractor
 from eqsat_opt.extract.problem import Extractor
 from eqsat_opt.pipeline.search import Space
 from eqsat_opt.rules import RULES
+from eqsat_opt.runtimes.runtime import Runtime
 
 Progress = Callable[[str, int, int | None], None]
 """Gets a stage's name, how much of it is done, and its total if that is known."""
+_LEAST = {"threads": 1, "max_rank": 1, "max_growth": 0, "max_memory": 1, "max_nodes": 1, "time_limit": 0}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     # Prices
+    runtime: str | Runtime = "onnxruntime"
     target: str = "cpu"
-    threads: int = 1
+    threads: int | None = None
     provider_options: Mapping[str, str] = field(default_factory=dict)
     cost_table: str | PathLike[str] | CostTable | None = None
     cost_model: CostModel | None = None
-    input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    input_data: InputData = None
+    input_shapes: Shapes | Sequence[Shapes] = field(default_factory=dict)
+    input_data: InputData | Sequence[InputData] = None
     # Demands
     forbid: Collection[str] = ()
     max_rank: int | None = None
@@ -46,6 +49,7 @@ class Settings:
     disable_rules: Collection[str] = ()
     extra_rules: Sequence[Rule] = ()
     max_growth: float = 0.25
+    max_memory: float = 1.5
     # Search
     search: Literal["saturate", "greedy"] = "saturate"
     extractor: Literal["ilp", "greedy-dag", "tree"] | Extractor = "ilp"
@@ -66,9 +70,15 @@ class Settings:
             raise EqsatError(f"{op_type!r} can't be forbidden: ONNX has no op of that name")
         if self.search not in ("saturate", "greedy"):
             raise EqsatError(f"search is saturate or greedy, not {self.search!r}")
-        for name, least in (("threads", 1), ("max_rank", 1), ("max_growth", 0), ("max_nodes", 1), ("time_limit", 0)):
+        for name, least in _LEAST.items():
             if (value := getattr(self, name)) is not None and not value >= least:
                 raise EqsatError(f"{name.replace('_', ' ')} must be at least {least}, not {value}")
+
+    def given_points(self) -> tuple[list[Shapes], list[InputData]]:
+        """The sets of shapes and of data, each as a list."""
+        shapes = [self.input_shapes] if isinstance(self.input_shapes, Mapping) else self.input_shapes
+        data = self.input_data if isinstance(self.input_data, list | tuple) else [self.input_data]
+        return [each for each in shapes if each], [each for each in data if each is not None]  # type: ignore[misc]
 
     def space(self, measured: bool) -> Space:
         rules = [

@@ -31,8 +31,9 @@ def compare(
         bool, Option("--ablations", help="Add eqsat-opt with greedy rewriting, and with each extractor.")
     ] = False,
     cost_table: options.TableFile = None,
+    runtime: options.RuntimeName = "onnxruntime",
     target: options.TargetName = "cpu",
-    threads: options.Threads = 1,
+    threads: options.Threads = None,
     provider_option: options.ProviderOptions = None,
     input_shape: options.InputShapes = None,
     input_data: options.InputData = None,
@@ -51,13 +52,8 @@ def compare(
 
     extra = [*map(contenders.finished, result or ()), *(contenders.ABLATIONS if ablations else ())]
     chosen = contenders.select(options.names(only), extra)
-    pricing = options.pricing(target, threads, provider_option, input_shape, input_data)
-    # SHIM
-    if isinstance(pricing["input_shapes"], dict):
-        pricing["input_shapes"] = list(filter(None, [pricing["input_shapes"]]))
-        pricing["input_data"] = list(filter(None, [pricing["input_data"]]))
     setup = contest.Setup(
-        **pricing,
+        **options.pricing(runtime, target, threads, provider_option, input_shape, input_data),
         cost_table=cost_table,
         timing=timing,
         seconds=seconds,

@@ -17,6 +17,7 @@ from eqsat_opt.paths import require_writable
 def check(
     table: Annotated[Path, Argument(metavar="TABLE", help="A cost table whose target is here.")],
     models: options.Models,
+    runtime: options.RuntimeName = "onnxruntime",
     input_shape: options.InputShapes = None,
     input_data: options.InputData = None,
 ) -> None:
@@ -25,17 +26,22 @@ def check(
 
     with progress_line() as progress:
         accuracy = eqsat_opt.check_table(
-            table, models, input_shapes=options.shapes(input_shape), input_data=input_data, progress=progress
+            table,
+            models,
+            runtime=runtime,
+            input_shapes=options.shape_sets(input_shape),
+            input_data=input_data,
+            progress=progress,
         )
     say(f"Timed with {accuracy.timed_on}")
     if accuracy.timed_on != accuracy.profiled_on:
         say(f"The table is for another target: {accuracy.profiled_on}")
     rows = []
-    for model, trial in zip(models, accuracy.trials, strict=True):
+    for trial in accuracy.trials:
         for each in trial.variants:
             times = duration(each.predicted_micros), duration(each.measured_micros)
             pairs = "{} of {}".format(*trial.ranking) if each is trial.variants[0] else ""
-            label = str(model) if pairs else f"  {each.name}"
+            label = f"{models[trial.model]} {trial.point}".strip() if pairs else f"  {each.name}"
             rows.append((*times, f"{each.error:+.1%}", f"{each.estimated_share:.0%}", pairs, label))
     say_columns(("predicted", "measured", "error", "estimated", "pairs right", "model"), rows)
     right, total = accuracy.ranking
@@ -51,8 +57,9 @@ def sweep(
     ] = None,
     factors: Annotated[str, Option(metavar="X,...", help="What to multiply their prices by.")] = "0.25,0.5,1,2,4,8",
     cost_table: options.TableFile = None,
+    runtime: options.RuntimeName = "onnxruntime",
     target: options.TargetName = "cpu",
-    threads: options.Threads = 1,
+    threads: options.Threads = None,
     provider_option: options.ProviderOptions = None,
     input_shape: options.InputShapes = None,
     input_data: options.InputData = None,
@@ -65,7 +72,7 @@ def sweep(
         numbers = [float(factor) for factor in factors.split(",")]
     except ValueError:
         raise EqsatError(f"--factors takes numbers such as 0.25,1,4, not {factors!r}") from None
-    settings = options.pricing(target, threads, provider_option, input_shape, input_data)
+    settings = options.pricing(runtime, target, threads, provider_option, input_shape, input_data)
     rows, previous = [], None
     with progress_line() as progress:
         saturation = eqsat_opt.Saturation(model, cost_table=cost_table, check=False, progress=progress, **settings)
@@ -87,8 +94,9 @@ def export(
     model: options.Model,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The JSON file to write.")],
     cost_table: options.TableFile = None,
+    runtime: options.RuntimeName = "onnxruntime",
     target: options.TargetName = "cpu",
-    threads: options.Threads = 1,
+    threads: options.Threads = None,
     provider_option: options.ProviderOptions = None,
     input_shape: options.InputShapes = None,
     input_data: options.InputData = None,
@@ -96,8 +104,8 @@ def export(
     """Write the priced e-graph in the egraph-serialize format, which extraction-gym reads."""
     from eqsat_opt.model.atomic import write_atomically
 
-    require_writable(output, keep=[model, cost_table, input_data])
-    settings = options.pricing(target, threads, provider_option, input_shape, input_data)
+    require_writable(output, keep=[model, cost_table, *(input_data or ())])
+    settings = options.pricing(runtime, target, threads, provider_option, input_shape, input_data)
     with progress_line() as progress:
         text = eqsat_opt.Saturation(model, cost_table=cost_table, progress=progress, **settings).to_json()
     write_atomically(output, text)

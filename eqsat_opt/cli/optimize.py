@@ -9,7 +9,7 @@ import eqsat_opt
 from eqsat_opt.cli import options
 from eqsat_opt.cli.options import DEMANDS, RULES, SEARCH
 from eqsat_opt.cli.terminal import progress_line, say
-from eqsat_opt.paths import REPORT_FORMATS, format_of, require_writable
+from eqsat_opt.paths import choose_output, require_writable
 
 
 def _repeatable(metavar: str, text: str, panel: str) -> object:
@@ -31,8 +31,9 @@ def optimize(
         list[Path] | None, Option(metavar="FILE", help="Write a report, as .json or .html. Repeatable.")
     ] = None,
     cost_table: options.TableFile = None,
+    runtime: options.RuntimeName = "onnxruntime",
     target: options.TargetName = "cpu",
-    threads: options.Threads = 1,
+    threads: options.Threads = None,
     provider_option: options.ProviderOptions = None,
     input_shape: options.InputShapes = None,
     input_data: options.InputData = None,
@@ -62,6 +63,10 @@ def optimize(
     max_growth: Annotated[
         float, Option(metavar="SHARE", help="How much the file may grow.", rich_help_panel=RULES)
     ] = 0.25,
+    max_memory: Annotated[
+        float,
+        Option(metavar="FACTOR", help="How many times the input's memory the result may take.", rich_help_panel=RULES),
+    ] = 1.5,
     check: Annotated[bool, Option(help="Compare the result with the input.", rich_help_panel=SEARCH)] = True,
     race: Annotated[bool, Option(help="Time the best graphs on a live target.", rich_help_panel=SEARCH)] = True,
     search: Annotated[str, Option(metavar="KIND", help="saturate or greedy.", rich_help_panel=SEARCH)] = "saturate",
@@ -75,16 +80,12 @@ def optimize(
     version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
 ) -> None:
     """Optimize an ONNX model by equality saturation, priced by latencies measured on the target."""
-    output = output or model.parent / f"{model.stem}.opt.onnx"
-    for path in report or ():
-        format_of(path, REPORT_FORMATS)
-        require_writable(path, keep=[model, output, cost_table])
-    require_writable(output, keep=[cost_table, input_data])
+    output = choose_output(model, output, report or [], keep=[cost_table, *(input_data or ())])
     with progress_line() as progress:
         result = eqsat_opt.optimize(
             model,
             cost_table=cost_table,
-            **options.pricing(target, threads, provider_option, input_shape, input_data),
+            **options.pricing(runtime, target, threads, provider_option, input_shape, input_data),
             forbid=options.names(forbid),
             max_rank=max_rank,
             opset=opset,
@@ -94,6 +95,7 @@ def optimize(
             rewrite_float16=rewrite_float16,
             disable_rules=options.names(disable_rule),
             max_growth=max_growth,
+            max_memory=max_memory,
             check=check,
             race=race,
             search=search,
@@ -118,18 +120,19 @@ def profile(
     models: Annotated[
         list[Path] | None, Argument(metavar="[MODEL]...", help="With none, a general table for the target is made.")
     ] = None,
+    runtime: options.RuntimeName = "onnxruntime",
     target: options.TargetName = "cpu",
-    threads: options.Threads = 1,
+    threads: options.Threads = None,
     provider_option: options.ProviderOptions = None,
     input_shape: options.InputShapes = None,
     input_data: options.InputData = None,
 ) -> None:
     """Time every op signature that optimizing the models could choose, and save the cost table."""
-    require_writable(output, keep=[*(models or ()), input_data])
+    require_writable(output, keep=[*(models or ()), *(input_data or ())])
     with progress_line() as progress:
         table = eqsat_opt.profile(
             models or (),
-            **options.pricing(target, threads, provider_option, input_shape, input_data),
+            **options.pricing(runtime, target, threads, provider_option, input_shape, input_data),
             progress=progress,
         )
     table.save(output)

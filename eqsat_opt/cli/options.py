@@ -11,16 +11,25 @@ PRICES, DEMANDS, RULES, SEARCH = "Prices", "What the target demands", "Rules", "
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file, binary or text.")]
 Models = Annotated[list[Path], Argument(metavar="MODEL...", help="ONNX files, binary or text.")]
+RuntimeName = Annotated[
+    str,
+    Option(
+        "--runtime", metavar="NAME", help="onnxruntime, openvino, or module:Class for your own.", rich_help_panel=PRICES
+    ),
+]
 TargetName = Annotated[
     str,
     Option(
         "--target",
         metavar="NAME",
-        help="cpu, webgpu, cuda or any other ONNX Runtime provider, measured here; or portable, a formula.",
+        help="cpu, cuda or any other provider or device of the runtime, measured here; or portable, a formula.",
         rich_help_panel=PRICES,
     ),
 ]
-Threads = Annotated[int, Option(metavar="N", help="The thread count to tune for.", rich_help_panel=PRICES)]
+Threads = Annotated[
+    int | None,
+    Option(metavar="N", help="The thread count to tune for.", show_default="the runtime's own", rich_help_panel=PRICES),
+]
 ProviderOptions = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="An option of the provider. Repeatable.", rich_help_panel=PRICES)
 ]
@@ -32,12 +41,17 @@ InputShapes = Annotated[
     list[str] | None,
     Option(
         metavar="NAME=1,3,224,224",
-        help="Typical sizes of an input, for pricing. Symbolic sizes stay symbolic. Repeatable.",
+        help="Sizes to tune for; symbolic sizes stay symbolic. Naming an input again starts a new operating point.",
         rich_help_panel=PRICES,
     ),
 ]
 InputData = Annotated[
-    Path | None, Option(metavar="FILE.npz", help="Real inputs, for pricing and checking.", rich_help_panel=PRICES)
+    list[Path] | None,
+    Option(
+        metavar="FILE.npz",
+        help="Real inputs to tune for and check with. Repeatable, one operating point a file.",
+        rich_help_panel=PRICES,
+    ),
 ]
 
 
@@ -62,19 +76,35 @@ def shapes(options: list[str] | None, flag: str = "--input-shape") -> dict[str, 
     return parsed
 
 
+def shape_sets(options: list[str] | None) -> list[dict[str, tuple[int, ...]]]:
+    """One for each operating point. An input that is named again starts the next."""
+    sets: list[dict[str, tuple[int, ...]]] = []
+    for named in (shapes([option]) for option in options or ()):
+        if not sets or named.keys() <= sets[-1].keys():
+            sets.append({})
+        sets[-1] |= named
+    return sets
+
+
 def names(options: list[str] | None) -> list[str]:
     """A repeatable option that also takes commas."""
     return [name.strip() for option in options or () for name in option.split(",") if name.strip()]
 
 
 def pricing(
-    target: str, threads: int, provider_option: list[str] | None, input_shape: list[str] | None, input_data: Path | None
+    runtime: str,
+    target: str,
+    threads: int | None,
+    provider_option: list[str] | None,
+    input_shape: list[str] | None,
+    input_data: list[Path] | None,
 ) -> dict[str, Any]:
     """The settings for the options that every command with a target takes."""
     return {
+        "runtime": runtime,
         "target": target,
         "threads": threads,
         "provider_options": pairs(provider_option, "--provider-option takes KEY=VALUE"),
-        "input_shapes": shapes(input_shape),
-        "input_data": input_data,
+        "input_shapes": shape_sets(input_shape),
+        "input_data": input_data or [],
     }

@@ -149,12 +149,7 @@ class _Contest:
 
     @property
     def _settings(self) -> dict[str, Any]:
-        settings = {name: getattr(self.setup, name) for name in _SHARED} | {"input_data": self.data}
-        # SHIM
-        settings["input_shapes"] = next(iter(settings["input_shapes"]), {})
-        settings["input_data"] = next(iter(self.data), None)
-        settings["threads"] = settings["threads"] or 1
-        return settings
+        return {name: getattr(self.setup, name) for name in _SHARED} | {"input_data": self.data}
 
     def _file(self, contender: Contender) -> Path:
         if contender.optimize:

@@ -1,6 +1,6 @@
-"""Priced ways to bring each e-class into each state.
+"""Offers: the ways in which a runtime can bring each e-class into each state. They have no prices yet.
 
-The states order the conversions within a family, so that they can form no cycle:
+The states order the conversions among the layouts of one value, so that they can form no cycle:
 
     NATIVE -> COMPUTED -> MOVED -> READY -> NATIVE_READY
 
@@ -9,17 +9,15 @@ Reshape to READY, so that readers share them. Each step can also keep the e-clas
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
-from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from eqsat_opt.costs.signature import CostModel, Price, Signature
+from eqsat_opt.costs.signature import CostModel, Price
 from eqsat_opt.egraph.dialect import Spelling
 from eqsat_opt.egraph.terms import Term
-from eqsat_opt.lower.kernels import Kernel, Read, fused_kernels, single_kernels
-from eqsat_opt.lower.quotes import Cost, Quotes
-from eqsat_opt.lower.signatures import Signer
+from eqsat_opt.lower.kernels import Fusion, Kernel, Read, fused_kernels, single_kernels
+from eqsat_opt.lower.signatures import Signer, Template
 from eqsat_opt.lower.ways import Path, Ways
 from eqsat_opt.shapes.dims import Sizes
 
@@ -38,117 +36,160 @@ class Goal(NamedTuple):
     """A `State`, or a key for an op with several outputs, which they pay for together."""
 
 
+class Layouts(NamedTuple):
+    """Which tensors a kernel has in the runtime's own layout. The fields are those of a `Price`."""
+
+    native_inputs: tuple[int, ...] = ()
+    native_output: bool = False
+    follows: bool = False
+
+    @staticmethod
+    def of(price: Price) -> "Layouts":
+        return Layouts(tuple(price.native_inputs), price.native_output, price.follows)
+
+
+class Launch(NamedTuple):
+    """What takes time on each run."""
+
+    template: Template
+    layouts: Layouts = Layouts()
+
+    @property
+    def does_work(self) -> bool:
+        """A Reshape only relabels its operand."""
+        return self.template.op_types != ("Identity",) or bool(self.template.symbolic.crossing)
+
+
 class Offer(NamedTuple):
     goal: Goal
     needs: tuple[Goal, ...]
     recipes: Path = ()
-    cost: Cost = Cost()
+    """What it writes into the graph."""
+    launches: tuple[Launch, ...] = ()
+    kernel: Kernel | None = None
+    """What the first launch runs, unless the offer only converts."""
+
+    @property
+    def is_original(self) -> bool:
+        return all(recipe.spelling.is_original for recipe in (self.kernel or self).recipes)
+
+
+class Offers(NamedTuple):
+    ways: Ways
+    all: list[Offer]
+    roots: list[Goal]
+
+
+def make_offers(ways: Ways, target: CostModel, sizes: Sizes) -> Offers:
+    """A runtime settles its fusions and layouts when it loads a model, so it is asked at any one set of sizes."""
+    return _Builder(ways, target, sizes).offers()
 
 
 class _Conversion(NamedTuple):
-    """An offer whose price is the sum of its signatures' prices."""
-
     offer: Offer
-    signatures: Sequence[Signature]
+    steps: Sequence[Template]
 
 
-class Market:
-    """Asks the cost model for every signature that the e-graph could choose."""
+class _Builder:
+    def __init__(self, ways: Ways, target: CostModel, sizes: Sizes) -> None:
+        self._ways, self._target, self._sizes = ways, target, sizes
+        self._signer = Signer(ways)
+        self._layouts: dict[Template, list[Layouts]] = {}
+        self._steps: dict[Spelling, list[Template]] = {}
 
-    def __init__(self, ways: Ways, sizes: Sizes, costs: CostModel) -> None:
-        self.ways, self._signer = ways, Signer(ways, sizes)
+    def offers(self) -> Offers:
+        ways = self._ways
         kernels = single_kernels(ways, self._signer)
-        if fused := getattr(costs, "fused", None):
-            kernels += fused_kernels(kernels, ways, self._signer, fused)
-        self._steps: dict[Spelling, list[Signature]] = {}
-        self._quotes = Quotes(ways, kernels, costs, self._signer.alias)
-        self.offers = [Offer(Goal(eclass, State.COMPUTED), ()) for eclass in ways.given]
-        self.offers += [offer for kernel in kernels for offer in self._kernel_offers(kernel)]
-        self.roots = [self._ready(eclass) for eclass in ways.roots]
-        conversions = list(self._conversions())
-        self._quotes.ask(signature for conversion in conversions for signature in conversion.signatures)
-        self.offers += [offer for conversion in conversions if (offer := self._priced(conversion))]
+        if hasattr(self._target, "fused"):
+            kernels += fused_kernels(kernels, ways, self._signer, self._fused)
+        self._ask(kernel.template for kernel in kernels if not ways.is_folded(kernel.eclass))
+        offers = [Offer(Goal(eclass, State.COMPUTED), ()) for eclass in ways.given]
+        offers += [offer for kernel in kernels for offer in self._kernel_offers(kernel)]
+        roots = [self._ready(eclass) for eclass in ways.roots]
+        conversions = list(self._conversions(offers, roots))
+        self._ask(step for conversion in conversions for step in conversion.steps)
+        offers += filter(None, map(self._conversion_offer, conversions))
+        return Offers(ways, offers, roots)
 
-    @cached_property
-    def pace(self) -> float:
-        """How many of the target's microseconds one of the portable formula's stands for."""
-        own = [offer.cost for offer in self.offers if offer.recipes and offer.recipes[0].spelling.is_original]
-        total = Cost.total(own)
-        return total.micros / total.portable if total.portable else 1.0
+    def _fused(self, questions: list[Fusion]) -> set[Fusion]:
+        chains = {each: each.chain.at(self._sizes)._replace(tail=each.tail_steps) for each in questions}
+        merged = set(self._target.fused(list(dict.fromkeys(chains.values()))))  # type: ignore[attr-defined]
+        return {each for each, chain in chains.items() if chain in merged}
 
-    @cached_property
-    def _alias_cost(self) -> Cost:
-        return self._quotes.cost(self._signer.alias, self._quotes.prices(self._signer.alias, ())[0])
+    def _ask(self, templates: Iterable[Template]) -> None:
+        signatures = {each: each.at(self._sizes) for each in dict.fromkeys(templates) if each not in self._layouts}
+        prices = self._target.prices(list(dict.fromkeys(signatures.values())))
+        self._layouts |= {each: list(map(Layouts.of, prices[signature])) for each, signature in signatures.items()}
 
     def _ready(self, eclass: int) -> Goal:
-        return Goal(eclass, State.READY if self.ways.neighbours(eclass) else State.COMPUTED)
+        return Goal(eclass, State.READY if self._ways.neighbours(eclass) else State.COMPUTED)
 
-    def _need(self, read: Read, position: int, price: Price, prices: Sequence[Price]) -> Goal:
-        if position in price.native_inputs:
-            converts = any(position in other.native_inputs and not other.follows for other in prices)
+    def _need(self, read: Read, position: int, layouts: Layouts, choices: Sequence[Layouts]) -> Goal:
+        if position in layouts.native_inputs:
+            converts = any(position in other.native_inputs and not other.follows for other in choices)
             return Goal(read.eclass, State.NATIVE_READY if converts else State.NATIVE)
-        family = self.ways.family
-        welded = self.ways.encoded.welded.get(read.site, ())
-        if any(family[self.ways.eclass(term)] == family[read.eclass] for term in welded):
+        family = self._ways.family
+        welded = self._ways.encoded.welded.get(read.site, ())
+        if any(family[self._ways.eclass(term)] == family[read.eclass] for term in welded):
             return Goal(read.eclass, State.COMPUTED)
         return self._ready(read.eclass)
 
     def _kernel_offers(self, kernel: Kernel) -> Iterator[Offer]:
-        signature, recipes = kernel.signature or self._signer.alias, kernel.recipes
+        recipes, is_folded = kernel.recipes, self._ways.is_folded(kernel.eclass)
         root = recipes[-1].spelling.root
-        if kernel.signature is None and not kernel.is_original:
-            return
         vectors = (step for recipe in recipes for step in recipe.spelling.steps if step.kind == "Dims")
-        arithmetic = [self._alias_cost] * sum(map(_node_count, vectors))
-        prices = self._quotes.prices(signature, recipes)
-        for index, price in enumerate(prices):
-            goal = Goal(kernel.eclass, State.NATIVE if price.native_output else State.COMPUTED)
-            needs = tuple(self._need(read, position, price, prices) for position, read in kernel.reads.items())
-            cost = Cost.total([self._quotes.kernel_cost(kernel, price), *arithmetic])
+        arithmetic = [Launch(self._signer.alias)] * sum(map(_node_count, vectors))
+        choices = [Layouts()] if is_folded else self._layouts[kernel.template]
+        if not choices and kernel.is_original:  # It may run in the model though it fails alone.
+            choices = [Layouts()]
+        for index, layouts in enumerate(choices):
+            goal = Goal(kernel.eclass, State.NATIVE if layouts.native_output else State.COMPUTED)
+            needs = tuple(self._need(read, position, layouts, choices) for position, read in kernel.reads.items())
+            launches = () if is_folded else (Launch(kernel.template, layouts), *arithmetic)
             if "parts" in root.attrs or ("node" in root.attrs and len(root["node"].outputs) > 1):
-                together = Goal(-1, (root.attrs.get("node") or (id(signature), *root.args), needs, index))
-                yield Offer(together, needs, (), cost)
+                together = Goal(-1, (root.attrs.get("node") or (kernel.template, *root.args), needs, index))
+                yield Offer(together, needs, (), launches, kernel)
                 yield Offer(goal, (together,), recipes)
             else:
-                yield Offer(goal, needs, recipes, cost)
+                yield Offer(goal, needs, recipes, launches, kernel)
 
-    def _conversions(self) -> Iterator[_Conversion]:
-        family = self.ways.family
+    def _conversions(self, offers: Sequence[Offer], roots: Sequence[Goal]) -> Iterator[_Conversion]:
+        family = self._ways.family
         made: dict[int, dict[Goal, None]] = defaultdict(dict)
         read: dict[int, dict[Goal, None]] = defaultdict(dict)
-        for offer in self.offers:
+        for offer in offers:
             if offer.goal.eclass >= 0:
                 made[family[offer.goal.eclass]][offer.goal] = None
-        for goal in (*self.roots, *(need for offer in self.offers for need in offer.needs)):
+        for goal in (*roots, *(need for offer in offers for need in offer.needs)):
             if goal.eclass >= 0:
                 read[family[goal.eclass]][goal] = None
         for index, goals in read.items():
             yield from self._within_family(made[index], goals)
 
     def _within_family(self, made: Mapping[Goal, None], read: Mapping[Goal, None]) -> Iterator[_Conversion]:
-        def keep(eclass: int, state: State, need: Goal, crossing: str | None = None) -> _Conversion:
-            signatures = [self._signer.crossing(eclass)._replace(crossing=crossing)] if crossing else []  # type: ignore[arg-type]
-            return _Conversion(Offer(Goal(eclass, state), (need,)), signatures)
+        def keep(need: Goal, state: State, crossing: Literal["enter", "leave"] | None = None) -> _Conversion:
+            steps = [self._signer.crossing(self._signer.identity(need.eclass), crossing)] if crossing else []
+            return _Conversion(Offer(Goal(need.eclass, state), (need,)), steps)
 
         sources = dict.fromkeys(goal.eclass for goal in made)
         targets = dict.fromkeys(goal.eclass for goal in read if goal.state in (State.READY, State.NATIVE_READY))
         for eclass in sources:
             if (native := Goal(eclass, State.NATIVE)) in made:
-                yield keep(eclass, State.COMPUTED, native, "leave")
-                yield keep(eclass, State.NATIVE_READY, native)
-            if self.ways.neighbours(eclass):
-                yield keep(eclass, State.MOVED, Goal(eclass, State.COMPUTED))
+                yield keep(native, State.COMPUTED, "leave")
+                yield keep(native, State.NATIVE_READY)
+            if self._ways.neighbours(eclass):
+                yield keep(Goal(eclass, State.COMPUTED), State.MOVED)
         for target in targets:
             enters = Goal(target, State.NATIVE_READY) in read
             if enters:
-                yield keep(target, State.NATIVE_READY, self._ready(target), "enter")
-            if self.ways.neighbours(target):
-                yield keep(target, State.READY, Goal(target, State.MOVED))
+                yield keep(self._ready(target), State.NATIVE_READY, "enter")
+            if self._ways.neighbours(target):
+                yield keep(Goal(target, State.MOVED), State.READY)
             for source in sources | targets:
-                is_reshape = self.ways.is_reshape(source, target)
+                is_reshape = self._ways.is_reshape(source, target)
                 if source == target or not (is_reshape or source in sources):
                     continue
-                for path in self.ways.conversions(source, target):
+                for path in self._ways.conversions(source, target):
                     if is_reshape:
                         yield self._along(path, Goal(source, State.MOVED), Goal(target, State.READY))
                         continue
@@ -160,36 +201,34 @@ class Market:
                             yield self._along(path, Goal(source, start), Goal(target, State.NATIVE_READY))
 
     def _along(self, path: Path, start: Goal, end: Goal) -> _Conversion:
-        signatures = [signature for recipe in path for signature in self._stepwise(recipe.spelling)]
+        steps = [step for recipe in path for step in self._stepwise(recipe.spelling)]
         if start.state is State.NATIVE:
-            signatures[0] = signatures[0]._replace(crossing="leave")
+            steps[0] = self._signer.crossing(steps[0], "leave")
         if end.state is State.NATIVE_READY:
-            signatures[-1] = signatures[-1]._replace(crossing="enter")
+            steps[-1] = self._signer.crossing(steps[-1], "enter")
         shapes = [self._ready(operand) for recipe in path for operand in recipe.operands[1:]]
-        return _Conversion(Offer(end, (start, *shapes), path), signatures)
+        return _Conversion(Offer(end, (start, *shapes), path), [] if self._ways.is_folded(end.eclass) else steps)
 
-    def _stepwise(self, spelling: Spelling) -> list[Signature]:
+    def _stepwise(self, spelling: Spelling) -> list[Template]:
         """Runtimes fuse no views, and many spellings share their steps."""
         if spelling not in self._steps:
             alias = self._signer.alias
             self._steps[spelling] = [
-                signature
+                template
                 for step in spelling.steps
-                for signature in ([alias] * _node_count(step) if step.kind == "Dims" else [self._signer.of([step], {})])
-                if signature
+                for template in ([alias] * _node_count(step) if step.kind == "Dims" else [self._signer.of([step], {})])
+                if template
             ]
-        return list(self._steps[spelling])
+        return self._steps[spelling]
 
-    def _priced(self, conversion: _Conversion) -> Offer | None:
-        costs = []
-        for signature in conversion.signatures:
-            plain = [p for p in self._quotes.prices(signature, conversion.offer.recipes) if not p.follows]
-            if not plain:
+    def _conversion_offer(self, conversion: _Conversion) -> Offer | None:
+        launches = []
+        for step in conversion.steps:
+            choices = [layouts for layouts in self._layouts[step] if not layouts.follows]
+            if not choices and (step.symbolic.crossing or not conversion.offer.is_original):
                 return None
-            costs.append(self._quotes.cost(signature, plain[0]))
-        cost = Cost.total(costs)
-        is_familiar = any(recipe.spelling.is_original for recipe in conversion.offer.recipes)
-        return conversion.offer._replace(cost=cost._replace(spread=0.0) if is_familiar else cost)
+            launches.append(Launch(step, *choices[:1]))
+        return conversion.offer._replace(launches=tuple(launches))
 
 
 def _is_crossable(step: Term) -> bool:

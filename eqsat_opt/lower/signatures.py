@@ -1,27 +1,57 @@
 """Spellings as signatures. What does not change the latency is left out, so that equal work shares one price."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, Literal, cast
 
-import onnx
 import onnx_ir as ir
 
 from eqsat_opt.costs.notation import default_attributes
 from eqsat_opt.costs.signature import Operand, Signature, Step
-from eqsat_opt.costs.work import VIEWS
 from eqsat_opt.egraph.build import broadcast, literal
 from eqsat_opt.egraph.decode import plain_attributes
 from eqsat_opt.egraph.terms import ABSENT, Term
 from eqsat_opt.egraph.views import is_static
 from eqsat_opt.lower.emit import BOOKKEEPING, Recipe, result_types
 from eqsat_opt.lower.ways import Ways
+from eqsat_opt.ops import RESHAPES, kind_of
 from eqsat_opt.shapes.analysis import contents_of, shape_of
 from eqsat_opt.shapes.dims import Dim, Sizes, evaluate
 
 _STEERING_SIZE = 16
 _NO_EFFECT_ON_TIME = (*BOOKKEEPING, "epsilon", "momentum", "cubic_coeff_a")
 _IDLE_LISTS = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """A signature for every operating point. A `Signer` makes one of each, so they compare by identity."""
+
+    symbolic: Signature
+    """It has `Dim`s where a signature has sizes."""
+
+    @property
+    def op_types(self) -> tuple[str, ...]:
+        return self.symbolic.op_types
+
+    def at(self, sizes: Sizes) -> Signature:
+        def concrete(tensor: Operand) -> Operand:
+            shape = tuple(evaluate(dim, sizes) for dim in tensor.shape)
+            values = tensor.values and tuple(v if isinstance(v, float) else evaluate(v, sizes) for v in tensor.values)
+            return tensor._replace(shape=shape, values=values)
+
+        steps = tuple(step._replace(outputs=tuple(map(concrete, step.outputs))) for step in self.symbolic.steps)
+        return self.symbolic._replace(operands=tuple(map(concrete, self.symbolic.operands)), steps=steps)
+
+
+def _as_sizes(dims: Sequence[Dim]) -> tuple[int, ...]:
+    """`Template.at` makes this true."""
+    return cast(tuple[int, ...], tuple(dims))
+
+
+def _kind(step: Term) -> str:
+    return kind_of(step["node"]) if "node" in step.attrs else step.kind
 
 
 def _with_bias(conv: Term) -> Term:
@@ -34,24 +64,25 @@ def _with_bias(conv: Term) -> Term:
 
 
 class Signer:
-    def __init__(self, ways: Ways, sizes: Sizes) -> None:
-        self._ways, self._sizes, self._opset = ways, sizes, ways.dialect.opset
+    def __init__(self, ways: Ways) -> None:
+        self._ways, self._opset = ways, ways.dialect.opset
+        self._templates: dict[Signature, Template] = {}
+        self._chains: dict[tuple[Template, Template, int], Template] = {}
         self._contents = {
             ways.eclass(term): contents
             for value, term in ways.encoded.terms.items()
             if not term.is_constant and (contents := contents_of(value)) is not None
         }
-        one = Operand(ir.DataType.FLOAT, (1,))
-        self.alias = Signature(self._opset, (one,), (Step("Identity", (), (0,), (one,)),))
+        self.alias = self._identity(Operand(ir.DataType.FLOAT, (1,)))
         """Stands for any op that only relabels its operand, and for each op of shape arithmetic in a spelling."""
 
-    def whole(self, recipe: Recipe) -> Signature | None:
+    def whole(self, recipe: Recipe) -> Template | None:
         """None if the recipe has an op that can't be priced: an unknown one, or one whose types are unknown."""
         return self.of(recipe.spelling.steps, dict(zip(recipe.spelling.operands, recipe.operands, strict=True)))
 
-    def of(self, steps: Sequence[Term], eclasses: dict[Term, int]) -> Signature | None:
+    def of(self, steps: Sequence[Term], eclasses: dict[Term, int]) -> Template | None:
         ops = [step for step in steps if step.kind != "Dims"]
-        if not ops or (len(ops) == 1 and ops[0].kind in VIEWS):
+        if not ops or (len(ops) == 1 and ops[0].kind in RESHAPES):
             return self.alias
         if len(ops) == 1 and ops[0].kind == "Conv" and not any(ops[0].args[2:]):
             ops = [_with_bias(ops[0])]
@@ -71,18 +102,30 @@ class Signer:
             if attributes is None or outputs is None:
                 return None
             places[step] = len(operands) + sum(len(earlier.outputs) for earlier in result)
-            result.append(Step(step.kind, attributes, tuple(places.get(arg) for arg in step.args), outputs))
-        return Signature(self._opset, tuple(operands.values()), tuple(result))
+            result.append(Step(_kind(step), attributes, tuple(places.get(arg) for arg in step.args), outputs))
+        return self._template(Signature(self._opset, tuple(operands.values()), tuple(result)))
 
-    def crossing(self, eclass: int) -> Signature:
-        tensor = self._operand(self._ways.term(eclass), None, False)
-        return Signature(self._opset, (tensor,), (Step("Identity", (), (0,), (tensor,)),))
+    def chain(self, head: Template, tail: Template, position: int) -> Template:
+        """`tail`, reading the result of `head` as its operand at `position`."""
+        if (key := (head, tail, position)) not in self._chains:
+            self._chains[key] = self._template(_chained(head.symbolic, tail.symbolic, position))
+        return self._chains[key]
 
-    def _concrete(self, dims: Sequence[Dim]) -> tuple[int, ...]:
-        return tuple(evaluate(dim, self._sizes) for dim in dims)
+    def identity(self, eclass: int) -> Template:
+        return self._identity(self._operand(self._ways.term(eclass), None, False))
+
+    def crossing(self, step: Template, direction: Literal["enter", "leave"]) -> Template:
+        """The step together with a change into or out of the runtime's own layout."""
+        return self._template(step.symbolic._replace(crossing=direction))
+
+    def _identity(self, tensor: Operand) -> Template:
+        return self._template(Signature(self._opset, (tensor,), (Step("Identity", (), (0,), (tensor,)),)))
+
+    def _template(self, symbolic: Signature) -> Template:
+        return self._templates.get(symbolic) or self._templates.setdefault(symbolic, Template(symbolic))
 
     def _operand(self, term: Term, eclass: int | None, steered: bool) -> Operand:
-        operand = Operand(term.dtype, self._concrete(term.shape))
+        operand = Operand(term.dtype, _as_sizes(term.shape))
         if term.is_constant and eclass is None:
             steers = prod(operand.shape) <= (_STEERING_SIZE if steered or term.dtype.is_integer() else 1)
             numeric = term.dtype != ir.DataType.STRING
@@ -91,18 +134,16 @@ class Signer:
         contents = term["dims"] if term.kind == "Dims" else self._contents.get(-1 if eclass is None else eclass)
         fixed = eclass is not None and self._ways.family[eclass] in self._ways.fixed
         symbolic = () if eclass is None else tuple(i for i, dim in enumerate(term.shape) if not isinstance(dim, int))
-        return operand._replace(
-            constant=fixed, values=self._concrete(contents) if contents else None, symbolic=symbolic
-        )
+        return operand._replace(constant=fixed, values=_as_sizes(contents) if contents else None, symbolic=symbolic)
 
     def _attributes(self, step: Term) -> tuple[tuple[str, Any], ...] | None:
         original: ir.Node | None = step.attrs.get("node")
-        if original and (original.domain or not onnx.defs.has(step.kind, self._opset)):
+        if original and original.op_identifier() in self._ways.encoded.model.functions:
             return None
         attrs = plain_attributes(original) if original else step.attrs
         if attrs is None:
             return None
-        defaults = default_attributes(step.kind, self._opset)
+        defaults = default_attributes(_kind(step), self._opset)
         ignored = (*_NO_EFFECT_ON_TIME, "kernel_shape") if step.kind.startswith("Conv") else _NO_EFFECT_ON_TIME
         keeps_axes = "axis" in attrs and step.kind != "Flatten" and 0 < step.rank == step.x.rank
         return tuple(
@@ -115,18 +156,17 @@ class Signer:
 
     def _outputs(self, step: Term) -> tuple[Operand, ...] | None:
         if "node" not in step.attrs:
-            return tuple(Operand(y.dtype, self._concrete(y.shape)) for y in result_types(step))
+            return tuple(Operand(y.dtype, _as_sizes(y.shape)) for y in result_types(step))
         outputs = []
         for value in step["node"].outputs:
             if value.name:
                 if (shape := shape_of(value)) is None or value.dtype is None:
                     return None
-                outputs.append(Operand(value.dtype, self._concrete(shape)))
+                outputs.append(Operand(value.dtype, _as_sizes(shape)))
         return tuple(outputs)
 
 
-def chained(first: Signature, second: Signature, position: int) -> Signature:
-    """`second`, reading the result of `first` as its operand at `position`."""
+def _chained(first: Signature, second: Signature, position: int) -> Signature:
     others = (*second.operands[:position], *second.operands[position + 1 :])
     count, made = len(first.operands), sum(len(step.outputs) for step in first.steps)
     total = count + len(others)

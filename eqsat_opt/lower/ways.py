@@ -7,7 +7,7 @@ from functools import cached_property
 import onnx_ir as ir
 
 from eqsat_opt.egraph.dialect import Dialect, Spelling
-from eqsat_opt.egraph.encode import VIEW_OPS, Encoded
+from eqsat_opt.egraph.encode import Encoded
 from eqsat_opt.egraph.saturate import Saturated, Source
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import View
@@ -15,6 +15,7 @@ from eqsat_opt.lower.emit import Recipe
 from eqsat_opt.lower.spell import spell
 from eqsat_opt.lower.spell_views import spell_view
 from eqsat_opt.model.graphs import constant_of
+from eqsat_opt.ops import VIEW_OPS
 from eqsat_opt.runtimes.reference import is_random
 
 Path = tuple[Recipe, ...]
@@ -69,6 +70,10 @@ class Ways:
             if foldable and all(self.family[operand] in fixed for operand in recipe.operands):
                 fixed.add(self.family[recipe.eclass])
         return fixed
+
+    def is_folded(self, eclass: int) -> bool:
+        """Whether the target computes it only once. The portable formula assumes no such thing."""
+        return self.dialect.measured and self.family[eclass] in self.fixed
 
     def conversions(self, source: int, target: int) -> list[Path]:
         """The model's own chain of views, and the spellings of one view; failing those, the shortest detour."""

@@ -1,26 +1,24 @@
 """How well a table predicts whole models, and how well it ranks variants of one."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import combinations
-from math import isclose
 from typing import NamedTuple
 
-from eqsat_opt.costs.identity import Identity
-from eqsat_opt.costs.portable import PortableCosts
-from eqsat_opt.costs.targets import Target
-from eqsat_opt.lower.emit import Recipe
-from eqsat_opt.lower.plan import is_rewritten
-from eqsat_opt.lower.quotes import Cost
-from eqsat_opt.pipeline.choice import Chooser
+import numpy as np
+
+from eqsat_opt.pipeline.choice import Bans, is_rewritten
 from eqsat_opt.pipeline.job import Job
-from eqsat_opt.pipeline.prediction import predict_latency
+from eqsat_opt.pipeline.passes import chooser_for
+from eqsat_opt.pipeline.prediction import Prediction, predict_latency, with_bodies
 from eqsat_opt.pipeline.run import prepare
 from eqsat_opt.pipeline.search import Candidate
+from eqsat_opt.runtimes.identity import Identity
 from eqsat_opt.runtimes.reference import refusals, staged
-from eqsat_opt.runtimes.timing import time_models
+from eqsat_opt.runtimes.target import Target
+from eqsat_opt.runtimes.timing import time_points
 
 REAL_DIFFERENCE = 0.05
 _MOST_FAMILIES = 3
@@ -49,7 +47,10 @@ class Ranking(NamedTuple):
 @dataclass(frozen=True)
 class Trial:
     variants: list[Variant]
-    """Of one model. The first is the model as it came."""
+    """Of one model at one operating point. The first is the model as it came."""
+    model: int = 0
+    """Its index among those that were asked about."""
+    point: str = ""
 
     @property
     def error(self) -> float:
@@ -70,7 +71,7 @@ class Accuracy:
     profiled_on: Identity
     timed_on: Identity
     trials: list[Trial]
-    """One for each model, in their order."""
+    """One for each model and operating point, in their order."""
 
     @property
     def errors(self) -> list[float]:
@@ -82,53 +83,51 @@ class Accuracy:
         return Ranking(sum(each.right for each in rankings), sum(each.pairs for each in rankings))
 
 
-def _using(rules: Collection[str]) -> Callable[[Recipe], bool]:
+def _using(rules: Collection[str]) -> Bans:
     return lambda recipe: any(name in rules for name in recipe.source.rules)
 
 
 def _variants(job: Job) -> dict[str, Candidate]:
     """Distinct graphs. All come from one e-graph, so that a table profiled on the model has their signatures."""
-    search, rules = job.search(prepare(job).simplified), job.space.rules
-    job.settings.progress("Extracting", 0, None)
-    chooser = Chooser(job, search, search.price(job.prices.costs), job.room)
-    portable = Chooser(job, search, search.price(PortableCosts()), job.room)
+    chooser = chooser_for(job, job.search(prepare(job).simplified), job.room)
     found = {
         "optimized": (best := chooser.best()),
-        "portable": portable.best(bans=_using({rule.name for rule in rules if rule.measured})),
-        "layout only": chooser.best(bans=is_rewritten),
+        "portable": chooser.portable(),
+        "layout only": chooser.best(is_rewritten),
     }
-    family = {rule.name: rule.family for rule in rules}
+    family = {rule.name: rule.family for rule in job.space.rules}
     used = Counter(family[name] for r in best.plan.recipes if is_rewritten(r) for name in r.source.rules)
     for name, _ in used.most_common(_MOST_FAMILIES):
-        found[f"without {name}"] = chooser.best(bans=_using({rule.name for rule in rules if rule.family == name}))
+        found[f"without {name}"] = chooser.best(_using({rule for rule in family if family[rule] == name}))
     first = {candidate.key: name for name, candidate in reversed(found.items())}.values()
     return {name: candidate for name, candidate in found.items() if name in first}
 
 
-def _predicted(job: Job, name: str, candidate: Candidate) -> Cost:
+def _predicted(job: Job, name: str, candidate: Candidate) -> Prediction:
     """If the runtime's cleanup leaves a variant's work as it is, its plan has the signatures that were profiled."""
-    settled, planned = predict_latency(job, candidate.model).cost, candidate.plan.cost
-    is_same_work = isclose(settled.portable, planned.portable, rel_tol=1e-3)
-    return planned if is_same_work and name != "portable" else settled
+    cleaned = predict_latency(job, candidate.model)
+    is_same_work = np.allclose(cleaned.plan.portable, candidate.plan.portable, rtol=1e-3)
+    return with_bodies(job, candidate.model, candidate.plan) if is_same_work and name != "portable" else cleaned
 
 
-def time_variants(job: Job, target: Target) -> Trial:
+def time_variants(job: Job, target: Target, model: int) -> Iterator[Trial]:
     variants = _variants(job)
     models = {"input": job.baseline} | {name: candidate.model for name, candidate in variants.items()}
     job.settings.progress("Predicting", 0, None)
-    costs = [predict_latency(job, job.baseline).cost, *(_predicted(job, *entry) for entry in variants.items())]
+    predictions = [predict_latency(job, job.baseline), *(_predicted(job, *entry) for entry in variants.items())]
     job.settings.progress("Timing", 0, None)
-    seconds = min(100 * sum(cost.micros for cost in costs) / 1e6, _MOST_SECONDS)
+    seconds = min(100 * sum(each.micros.sum() for each in predictions) / 1e6, _MOST_SECONDS)
+    feeds = [point.feeds for point in job.points]
     with ExitStack() as stack, refusals():
         sources = [stack.enter_context(staged(model)) for model in models.values()]
-        timings = time_models(sources, target, job.feeds[0], sessions=3, seconds=seconds)
+        together = time_points(sources, target, feeds, sessions=3, seconds=seconds)
         # Taking turns, models push each other out of the cache. Deployed, one runs alone.
-        (alone,) = time_models(sources[:1], target, job.feeds[0], sessions=2, seconds=seconds / len(sources))
-    # Speed-ups are paired, so they order the variants more surely than each one's own median does.
-    measured = [alone.microseconds.value / timing.speedup.value for timing in timings]
-    return Trial(
-        [
-            Variant(name, cost.micros, micros, cost.estimated / cost.micros if cost.micros else 0.0)
-            for name, cost, micros in zip(models, costs, measured, strict=True)
-        ]
-    )
+        alone = time_points(sources[:1], target, feeds, sessions=2, seconds=seconds / len(sources))
+    for index, point in enumerate(job.points):
+        rows = []
+        for name, prediction, timing in zip(models, predictions, together[index], strict=True):
+            # Speed-ups are paired, so they order the variants more surely than each one's own median does.
+            measured = alone[index][0].microseconds.value / timing.speedup.value
+            micros, estimated = float(prediction.micros[index]), float(prediction.estimated[index])
+            rows.append(Variant(name, micros, measured, estimated / micros if micros else 0.0))
+        yield Trial(rows, model, point.name if len(job.points) > 1 else "")

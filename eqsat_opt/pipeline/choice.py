@@ -1,76 +1,132 @@
-"""Chooses a graph by prices."""
+"""Chooses a graph by prices: the best mean speed-up over the operating points that is slower at none."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
 
 from eqsat_opt.extract.ilp import IlpExtractor
+from eqsat_opt.extract.problem import Extractor
 from eqsat_opt.lower.emit import Recipe
-from eqsat_opt.lower.offers import Market
-from eqsat_opt.lower.plan import Blocked, Plan, Planner
-from eqsat_opt.lower.quotes import Cost
-from eqsat_opt.pipeline.job import Job
+from eqsat_opt.lower.footprint import Footprint, file_bytes, footprint
+from eqsat_opt.lower.objective import Blocked, Objective, Plan
+from eqsat_opt.lower.offers import Offer, Offers
+from eqsat_opt.lower.pricing import Costs, Floats
 from eqsat_opt.pipeline.search import Candidate, Search
 
 NOISE = 0.015
 """Speed-ups closer than this share are a tie. Two copies of one model differ by about as much."""
-_FEW_TRANSPOSES = 8
+_REWEIGHTINGS = 4
+_FREE_LOADED_BYTES = 40 << 20
+"""With what a runtime's allocator wastes, that is about 64 MB of memory."""
+_LAYOUT_RULES = {"commute", "view-compose"}
+
+Bans = Callable[[Recipe], bool]
+
+
+def is_rewritten(recipe: Recipe) -> bool:
+    """Whether it does other work than the model's node did, rather than the same in another layout."""
+    return not _LAYOUT_RULES.issuperset(recipe.source.rules)
+
+
+def mean(values: Floats) -> float:
+    """The geometric mean, so that the ratio of two means is the mean of the ratios."""
+    return float(np.prod(values) ** (1 / len(values)))
 
 
 @dataclass(frozen=True)
 class Chooser:
-    job: Job
     search: Search
-    market: Market
-    room: int
-    """How many bytes a result may add to the searched model."""
-    _plain: dict[tuple[float, float], Plan | None] = field(default_factory=dict)
+    offers: Offers
+    costs: Costs
+    extractor: Extractor
+    growth: int
+    """How many bytes a result may add to the searched model's file."""
+    max_memory: float
+    """How many times the input's memory it may take."""
+    first: "Chooser | None" = None
+    """That of the input, if the searched model is itself a result."""
 
-    def best(self, caution: float = 1.0, bans: Callable[[Recipe], bool] = lambda recipe: False) -> Candidate:
-        """The cheapest graph without the banned recipes, and without rules that don't gain what they must."""
-        best = self._cheapest(caution, bans)
-        for rule in self.job.space.rules:
-            if rule.least_gain and rule.name in best.rule_counts:
-                without = self._cheapest(caution, _either(bans, rule.name))
-                if best.plan.cost.micros > (1 - rule.least_gain) * without.plan.cost.micros:
-                    best, bans = without, _either(bans, rule.name)
-        # Of graphs that tie within noise, the one with fewer Transposes wins. Among many, one makes no difference.
-        if self.job.prices.measured and 0 < (count := best.plan.cost.transposes) <= _FEW_TRANSPOSES:
-            best = self._cheapest(caution, bans, NOISE * best.plan.cost.micros / count)
-        return best
+    def best(self, bans: Bans = lambda recipe: False, stress: Floats | float = 1.0) -> Candidate:
+        """`stress` multiplies the weight of each point."""
+        try:
+            return Candidate(self.search, self._best(lambda offer: not any(map(bans, offer.recipes)), stress))
+        except Blocked as blocked:
+            raise self.search.refusal(blocked.eclasses) from None
 
-    def _cheapest(self, caution: float, bans: Callable[[Recipe], bool], transpose_charge: float = 0.0) -> Candidate:
-        planner = Planner(self.market, caution, lambda recipe: not bans(recipe), transpose_charge)
-        found = self.search.extract(planner, self.job.settings.make_extractor(), self.room)
-        if found.plan.choice.gap == 0 and not self.job.prices.measured:
-            return found
-        if (unchanged := self._unchanged(caution, transpose_charge)) is None:
+    def portable(self) -> Candidate:
+        """The portable formula's choice, at this chooser's prices."""
+        trades = {rule.name for rule in self.search.space.rules if rule.measured}
+        objective = Objective(
+            self.offers,
+            self.costs,
+            self._weights,
+            lambda offer: all(trades.isdisjoint(recipe.source.rules) for recipe in offer.recipes),
+            by_formula=True,
+        )
+        return Candidate(self.search, objective.minimize(self.extractor, self._room))
+
+    def objective(self) -> Objective:
+        return Objective(self.offers, self.costs, self._weights)
+
+    @cached_property
+    def unchanged(self) -> Plan | None:
+        """The searched model with only its views respelled, if that meets the demands."""
+        try:
+            return Objective(self.offers, self.costs, self._rough_weights, _changes_only_views).minimize(IlpExtractor())
+        except Blocked:
+            return None
+
+    def _best(self, allowed: Callable[[Offer], bool], stress: Floats | float) -> Plan:
+        weights = self._weights * stress
+        for _ in range(_REWEIGHTINGS):
+            objective = Objective(self.offers, self.costs, weights, allowed)
+            found = objective.minimize(self.extractor, self._room)
+            if not (slower := self._slower_than_input(found)).any():
+                break
+            weights = np.where(slower, 4 * weights, weights)
+        is_sure = found.choice.gap == 0 and not self._is_measured and not slower.any()
+        if is_sure or self.unchanged is None:
             return found
         # An extractor that proves nothing may do worse than the input. And a gain within noise may be a loss, by a
         # fusion that prices don't know of, so it takes a simpler graph to justify it.
-        is_dearer = unchanged.choice.cost < found.plan.choice.cost
-        ties = found.plan.cost.micros > (1 - NOISE) * unchanged.cost.micros and self.job.prices.measured
-        if is_dearer or (ties and not _is_simpler(found.plan.cost, unchanged.cost)):
-            return Candidate(self.search, replace(unchanged, choice=found.plan.choice, limit=found.plan.limit))
+        is_dearer = slower.any() or objective.value(self.unchanged) < objective.value(found)
+        is_tie = self._is_measured and mean(found.micros) > (1 - NOISE) * mean(self.unchanged.micros)
+        if is_dearer or (is_tie and mean(found.portable) >= mean(self.unchanged.portable)):
+            return replace(self.unchanged, choice=found.choice, limit=found.limit)
         return found
 
-    def _unchanged(self, caution: float, transpose_charge: float) -> Plan | None:
-        """The model with only its views changed, if that meets the demands."""
-        if (key := (caution, transpose_charge)) not in self._plain:
-            self._plain[key] = None
-            with suppress(Blocked):
-                planner = Planner(self.market, caution, _changes_only_views, transpose_charge)
-                self._plain[key] = planner.plan(IlpExtractor())
-        return self._plain[key]
+    def _slower_than_input(self, plan: Plan) -> np.ndarray:
+        """With one point, the objective sees to that."""
+        if len(plan.micros) == 1 or (before := (self.first or self).unchanged) is None:
+            return np.zeros(len(plan.micros), bool)
+        return plan.micros > (1 + NOISE / 2) * before.micros
+
+    @property
+    def _is_measured(self) -> bool:
+        return self.search.dialect.measured
+
+    @cached_property
+    def _weights(self) -> Floats:
+        """Each point counts by shares of its own time."""
+        if self.costs.micros.shape[1] == 1 or self.unchanged is None:
+            return self._rough_weights
+        return 1 / np.maximum(self.unchanged.micros, 1e-9)
+
+    @cached_property
+    def _rough_weights(self) -> Floats:
+        return 1 / np.maximum(self.costs.total().micros, 1e-9)
+
+    @cached_property
+    def _room(self) -> Footprint:
+        originals = [recipe for recipe in self.offers.ways.computations if recipe.spelling.is_original]
+        room = Footprint(file=file_bytes(originals) + self.growth)
+        if not self._is_measured or (before := (self.first or self).unchanged) is None:
+            return room
+        loaded = footprint(before.offers).loaded
+        return room._replace(loaded=max(self.max_memory * loaded, loaded + _FREE_LOADED_BYTES))
 
 
-def _is_simpler(cost: Cost, other: Cost) -> bool:
-    return cost.transposes < other.transposes or cost.portable < (1 - NOISE) * other.portable
-
-
-def _changes_only_views(recipe: Recipe) -> bool:
-    return recipe.spelling.is_original or recipe.source.site < 0
-
-
-def _either(bans: Callable[[Recipe], bool], rule: str) -> Callable[[Recipe], bool]:
-    return lambda recipe: bans(recipe) or rule in recipe.source.rules
+def _changes_only_views(offer: Offer) -> bool:
+    return all(recipe.spelling.is_original or recipe.source.site < 0 for recipe in (offer.kernel or offer).recipes)

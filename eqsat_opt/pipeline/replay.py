@@ -32,7 +32,8 @@ class _Replay:
         self._search, self._matched = search, rewrite.matched
         self._dialect = Dialect(search.dialect.opset, lambda dim: True)
         self.writer = Writer(search.model, [])
-        self.writer.dims.vector = lambda dims: self.writer.constant(literal([evaluate(d, search.sizes) for d in dims]))  # type: ignore[method-assign]
+        self._sizes = sizes = search.sizes[0]
+        self.writer.dims.vector = lambda dims: self.writer.constant(literal([evaluate(d, sizes) for d in dims]))  # type: ignore[method-assign]
         self.feeds: dict[str, np.ndarray[Any, Any]] = {}
         self._values: dict[object, ir.Value] = {}
         self._random = np.random.default_rng(0)
@@ -47,7 +48,7 @@ class _Replay:
         return self._values[key]
 
     def _input(self, term: Term) -> ir.Value:
-        shape = [evaluate(dim, self._search.sizes) for dim in term.shape]
+        shape = [evaluate(dim, self._sizes) for dim in term.shape]
         value = ir.val(self.writer.names.claim("operand"), term.dtype, shape)
         data = self._random.normal(size=shape) if term.dtype.is_floating_point() else self._random.integers(0, 2, shape)
         self.feeds[value.name or ""] = np.asarray(data).astype(term.dtype.numpy())

@@ -1,33 +1,31 @@
-"""The pipeline: simplify, saturate, price, extract, race, check, and retreat from whatever fails the check.
-
-Saturation is bounded by budgets for each node of the model, so a search from its result may reach further. Where
-results are reproducible, such passes go on until one changes nothing.
-"""
+"""The run: prepare, search until the graph settles, check, and race. docs/architecture.md follows a model through."""
 
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
 import onnx_ir as ir
 
 from eqsat_opt.errors import EqsatError
-from eqsat_opt.lower.plan import GROWTH_LIMIT
+from eqsat_opt.lower.objective import GROWTH_LIMIT
 from eqsat_opt.model.files import clone
-from eqsat_opt.model.graphs import Names, all_graphs, file_bytes, same_nodes, subgraphs
+from eqsat_opt.model.graphs import all_graphs, file_bytes
+from eqsat_opt.pipeline.bodies import Bodies
 from eqsat_opt.pipeline.choice import Chooser
 from eqsat_opt.pipeline.job import Job
 from eqsat_opt.pipeline.outcome import Outcome
-from eqsat_opt.pipeline.race import race
-from eqsat_opt.pipeline.search import Candidate, Space, describe
-from eqsat_opt.pipeline.verification import verify, verify_input
-from eqsat_opt.prepare.bodies import rewrite_bodies
+from eqsat_opt.pipeline.passes import settle
+from eqsat_opt.pipeline.race import input_runs, race
+from eqsat_opt.pipeline.search import describe
+from eqsat_opt.pipeline.verification import is_clean, retreat_from, verify, verify_input
+from eqsat_opt.prepare.bodies import Body, has_bodies, rewrite_control_flow, rewrite_functions
 from eqsat_opt.prepare.simplify import simplify
 from eqsat_opt.runtimes.reference import CannotRun
 from eqsat_opt.shapes.analysis import shape_of
 
 _ATTEMPTS = 6
-_MOST_PASSES = {"saturate": 8, "greedy": 200}
 
 
 @contextmanager
@@ -43,19 +41,12 @@ def _rare_collections() -> Iterator[None]:
 
 @_rare_collections()
 def optimize_job(job: Job) -> Outcome:
-    outcome, space = prepare(job), job.space
-    start = outcome.simplified
-    for _ in range(_MOST_PASSES[job.settings.search]):
-        if (following := _pass(outcome, start, space)) is None:
-            break
-        space, start = following, job.simplified(outcome.model)
-        Names.reserve(outcome.passes[-1].search.model, start)
-        if file_bytes(start) > outcome.ceiling:
-            outcome.limit = GROWTH_LIMIT
-            break
-    else:
-        outcome.limit = "pass limit"
-    verify_input(outcome)
+    outcome = prepare(job)
+    chooser = _search(outcome)
+    if job.races and outcome.passes:
+        _race(outcome, chooser)
+    if job.settings.check and not outcome.passes:
+        outcome.check = verify_input(job)
     if job.settings.forbid or job.settings.max_rank is not None:
         for objection in objections(job, outcome.model if outcome.candidate else job.simplified(outcome.model))[:1]:
             raise EqsatError(f"no checked graph meets the demands: {objection}")
@@ -67,20 +58,23 @@ def prepare(job: Job) -> Outcome:
     job.settings.progress("Simplifying", 0, None)
     limit = GROWTH_LIMIT if simplify(model := clone(job.baseline)) else None
     outcome = Outcome(job, model, ceiling=file_bytes(model) + job.room, limit=limit)
-    room = job.room
+    if not has_bodies(model):
+        return outcome
+    room, bodies = job.room, Bodies(job, model)
 
-    def optimize_body(body: ir.Model) -> ir.Model:
+    def optimize_body(body: Body) -> ir.Model:
         nonlocal room
-        inner = optimize_job(job.within(body, max(room, 0)))
+        inner = optimize_job(bodies.job(body, max(room, 0))[0])
         room -= file_bytes(inner.model) - file_bytes(inner.simplified)
         outcome.body_rules += inner.rule_counts
         outcome.limit = outcome.limit or inner.limit
         outcome.notes += inner.notes
         return inner.model
 
-    if model.functions or any(any(True for _ in subgraphs(node)) for node in model.graph):
-        rewrite_bodies(model, optimize_body)
-        outcome.simplified = job.simplified(model)
+    if not job.is_body:  # A body holds only copies of the model's functions.
+        rewrite_functions(model, optimize_body)
+    rewrite_control_flow(model, optimize_body)
+    outcome.simplified = job.simplified(model)
     return outcome
 
 
@@ -97,53 +91,44 @@ def objections(job: Job, model: ir.Model) -> list[str]:
     return found
 
 
-def _pass(outcome: Outcome, start: ir.Model, space: Space) -> Space | None:
-    """Searches from `start`, and adds what passes the check to the outcome. Gives the space for a further pass."""
+def _search(outcome: Outcome) -> Chooser:
+    """Searches again without whatever fails the check. Gives the chooser of the first pass."""
     job = outcome.job
+    space, frozen = job.space, frozenset[str | None]()
     for _ in range(_ATTEMPTS):
-        chooser = _chooser(job, start, space, max(outcome.ceiling - file_bytes(start), 0))
-        best = chooser.best()
-        outcome.limit = outcome.limit or best.plan.limit
-        is_new = not (same_nodes(outcome.model, best.model) if outcome.passes else outcome.earlier_form(best.model))
-        goes_on = is_new and _goes_on(outcome, best)
-        if not goes_on and job.races:
-            if (winner := _race(outcome, chooser, best)) is None:
-                return None
-            best = winner
-        elif outcome.passes and not is_new:
-            return None
-        if (retreat := verify(outcome, best, space)) is None:
-            return replace(space, frozen=()) if goes_on and outcome.passes else None
-        space = retreat
-    outcome.race = None
-    outcome.keep_input("no rewritten graph passed the check")
-    return None
+        settled = settle(job, outcome.simplified, space, outcome.ceiling, frozen)
+        result = verify(job, settled.passes) if job.settings.check else None
+        if result is None or is_clean(result):
+            outcome.passes, outcome.last_search, outcome.check = settled.passes, settled.last, result
+            outcome.limit = outcome.limit or settled.limit
+            break
+        if (retreat := retreat_from(result, settled.passes)) is None:
+            outcome.keep_input(f"the result failed its check as a whole ({result.failures[0].message})")
+            break
+        outcome.notes += retreat.notes
+        space = replace(space, rules=[rule for rule in space.rules if rule.name != retreat.rule])
+        frozen |= retreat.values
+    else:
+        outcome.keep_input("no rewritten graph passed the check")
+    return settled.first
 
 
-def _goes_on(outcome: Outcome, last: Candidate) -> bool:
-    """A greedy search takes one round of rules in each pass, so it keeps only steps that lower the cost at once."""
-    settings = outcome.job.settings
-    if settings.search == "greedy":
-        return True
-    is_reproducible = not outcome.job.races and settings.cost_model is None and settings.extractor == "ilp"
-    return is_reproducible and not (last.search.saturated.limit or outcome.limit)
-
-
-def _chooser(job: Job, model: ir.Model, space: Space, room: int) -> Chooser:
-    search = job.search(model, space)
-    job.settings.progress("Pricing", 0, None)
-    market = search.price(job.prices.costs)
-    job.settings.progress("Extracting", 0, None)
-    return Chooser(job, search, market, room)
-
-
-def _race(outcome: Outcome, chooser: Chooser, favourite: Candidate) -> Candidate | None:
-    input_may_win = not objections(outcome.job, outcome.simplified)
+def _race(outcome: Outcome, chooser: Chooser) -> None:
+    job, favourite = outcome.job, outcome.passes[-1]
+    promised = np.maximum(outcome.predicted_input.micros, 1e-9) / np.maximum(outcome.predicted.micros, 1e-9)
     try:
-        outcome.race = race(chooser, favourite, outcome.predicted_input.cost.micros, input_may_win)
+        outcome.race = race(job, favourite, chooser, promised)
     except CannotRun as error:
-        outcome.notes.append(f"the model could not be timed, so prices alone chose: {error}")
-        return favourite
-    if outcome.race.winner is None:
-        outcome.keep_input("every rewritten graph ran slower than the input")
-    return outcome.race.winner
+        if input_runs(job):
+            outcome.keep_input(f"the target runs the input but not the result ({error})")
+        else:
+            outcome.notes.append(f"the model could not be timed, so prices alone chose: {error}")
+        return
+    if (winner := outcome.race.winner) is None:
+        outcome.keep_input("every rewritten graph ran slower than the input at some point")
+    elif winner is not favourite:
+        outcome.passes = [winner]
+        outcome.check = verify(job, outcome.passes) if job.settings.check else None
+        if outcome.check and not is_clean(outcome.check):
+            outcome.race = None
+            outcome.keep_input("the graph that won the race failed the check")

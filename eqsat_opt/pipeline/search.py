@@ -7,16 +7,13 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from eqsat_opt.costs.signature import CostModel
 from eqsat_opt.egraph.dialect import Dialect, Spelling
 from eqsat_opt.egraph.encode import encode
 from eqsat_opt.egraph.rule import Rule
 from eqsat_opt.egraph.saturate import EGraph, Limits, Source
 from eqsat_opt.errors import EqsatError
-from eqsat_opt.extract.problem import Extractor
 from eqsat_opt.lower.emit import emit
-from eqsat_opt.lower.offers import Market
-from eqsat_opt.lower.plan import Blocked, Plan, Planner
+from eqsat_opt.lower.objective import Plan
 from eqsat_opt.lower.ways import Ways
 from eqsat_opt.shapes.dim_arithmetic import DimBuilder
 from eqsat_opt.shapes.dims import Sizes
@@ -37,27 +34,26 @@ class Space:
 
 
 class Search:
-    """`model` must be analysed, and `sizes` must give each of its symbols a typical value."""
+    """`model` must be analysed, and `sizes` must give each of its symbols a value at each operating point."""
 
     def __init__(
-        self, model: ir.Model, sizes: Sizes, space: Space, progress: Callable[[int], None] = lambda terms: None
+        self,
+        model: ir.Model,
+        sizes: Sequence[Sizes],
+        space: Space,
+        progress: Callable[[int], None] = lambda terms: None,
     ) -> None:
-        self.model, self.sizes = model, sizes
+        self.model, self.sizes, self.space = model, sizes, space
         egraph = EGraph(space.rules, space.float_types)
-        self.encoded = encode(model, egraph, space.frozen)
+        # ONNX Runtime runs standard ops in a model that names no opset for them, but no spelling is safe there.
+        self.encoded = encode(model, egraph, space.frozen if "" in model.opset_imports else range(len(model.graph)))
         self.saturated = egraph.saturate(space.limits, progress)
         can_compute = DimBuilder(model.graph, self.encoded.opset).can_compute
         self.dialect = Dialect(self.encoded.opset, can_compute, space.forbidden, space.max_rank, space.measured)
         self.ways = Ways(self.encoded, self.saturated, self.dialect)
 
-    def price(self, costs: CostModel) -> Market:
-        return Market(self.ways, self.sizes, costs)
-
-    def extract(self, planner: Planner, extractor: Extractor, growth: int | None = None) -> "Candidate":
-        try:
-            return Candidate(self, planner.plan(extractor, growth))
-        except Blocked as blocked:
-            raise EqsatError(f"no equivalent graph meets the demands: {self._obstacles(blocked.eclasses)}") from None
+    def refusal(self, blocked: set[int]) -> EqsatError:
+        return EqsatError(f"no equivalent graph meets the demands: {self._obstacles(blocked)}")
 
     def _obstacles(self, blocked: set[int]) -> str:
         """The nodes that break a demand and whose results no other nodes can give, the earliest first."""

@@ -1,61 +1,73 @@
-"""Checks a candidate, and finds what to leave out if it fails."""
+"""Checks a result, and finds what to leave out if it fails."""
 
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from eqsat_opt.check.compare import check, check_whole
+from eqsat_opt.check.compare import CheckResult, check, check_whole
 from eqsat_opt.check.regions import Region
 from eqsat_opt.errors import EqsatError
-from eqsat_opt.pipeline.outcome import Outcome
+from eqsat_opt.pipeline.job import Job
 from eqsat_opt.pipeline.replay import holds
-from eqsat_opt.pipeline.search import Candidate, Space
+from eqsat_opt.pipeline.search import Candidate
 
 _MOST_REPLAYS = 200
 
 
-def verify(outcome: Outcome, candidate: Candidate, space: Space) -> Space | None:
-    """Adds the candidate to the outcome if it passes. If some regions fail, gives a smaller space to search."""
-    job = outcome.job
-    if job.settings.check:
-        job.settings.progress("Checking", 0, None)
-        result = check(candidate.search.model, candidate.model, job.feeds, original=job.reference)
-        failed = [failure.region for failure in result.failures if failure.region]
-        if failed or result.unchecked:
-            return _retreat(outcome, candidate, space, failed, result.unchecked)
-        if not result.passed:
-            outcome.race = None
-            outcome.keep_input(f"the result failed its check as a whole ({result.failures[0].message})")
-            return None
-        outcome.checks.append(result)
-    outcome.passes.append(candidate)
-    return None
+class Retreat(NamedTuple):
+    """What the next search leaves out: a rule that is wrong, or else every rewrite of some values."""
+
+    notes: list[str]
+    rule: str | None = None
+    values: frozenset[str | None] = frozenset()
 
 
-def verify_input(outcome: Outcome) -> None:
+def verify(job: Job, passes: Sequence[Candidate]) -> CheckResult:
+    job.settings.progress("Checking", 0, None)
+    return check(passes[0].search.model, passes[-1].model, [p.feeds for p in job.points], original=job.reference)
+
+
+def verify_input(job: Job) -> CheckResult:
     """Where the input stays, it may still have been converted to another opset."""
-    job = outcome.job
-    if job.settings.check and not outcome.passes:
-        outcome.checks = [check_whole(job.reference, job.baseline, job.feeds)]
-        if not outcome.checks[0].passed:
-            raise EqsatError(f"converting to opset {job.settings.opset} changes the model's results")
+    result = check_whole(job.reference, job.baseline, [p.feeds for p in job.points])
+    if not result.passed:
+        raise EqsatError(f"converting to opset {job.settings.opset} changes the model's results")
+    return result
 
 
-def _retreat(
-    outcome: Outcome, candidate: Candidate, space: Space, failed: list[Region], unchecked: list[Region]
-) -> Space:
-    """Disables a rule if replaying it shows that it is wrong. Otherwise leaves the regions as they came."""
-    search = candidate.search
-    site_of = {node: site for site, node in enumerate(search.model.graph)}
-    failed_sites, unchecked_sites = (
-        {site_of[node] for region in regions for node in region.old_nodes} for regions in (failed, unchecked)
-    )
-    sources = search.saturated.sources
-    suspects = [r for r in search.saturated.rewrites if sources[r.left.number or 0].site in failed_sites]
-    culprit = next((r.rule for r in suspects[:_MOST_REPLAYS] if holds(search, r) is False), None)
-    if culprit:
-        outcome.notes.append(f"rule {culprit} failed the check and was left out")
-        return replace(space, rules=[rule for rule in space.rules if rule.name != culprit])
-    for sites, fault in ((failed_sites, "failed the check"), (unchecked_sites, "could not be run to check them")):
-        if sites:
-            names = sorted({name for site in sites for name in candidate.rules.get(site, ())}) or ["view-compose"]
-            outcome.notes.append(f"rewrites of {len(sites)} nodes by {', '.join(names)} {fault} and were left out")
-    return replace(space, frozen={*space.frozen, *failed_sites, *unchecked_sites})
+def is_clean(result: CheckResult) -> bool:
+    return result.passed and not result.unchecked
+
+
+def retreat_from(result: CheckResult, passes: Sequence[Candidate]) -> Retreat | None:
+    """None if no region is to blame."""
+    failed = [failure.region for failure in result.failures if failure.region]
+    if culprit := next(_wrong_rules(passes, _values(failed)), None):
+        return Retreat([f"rule {culprit} failed the check and was left out"], rule=culprit)
+    notes = []
+    for regions, fault in ((failed, "failed the check"), (result.unchecked, "could not be run to check them")):
+        if regions:
+            rules = {
+                name for each in passes for site in _sites(each, _values(regions)) for name in each.rules.get(site, ())
+            }
+            count, names = sum(len(region.old_nodes) for region in regions), ", ".join(sorted(rules))
+            notes.append(f"rewrites of {count} nodes by {names or 'view-compose'} {fault} and were left out")
+    return Retreat(notes, values=_values([*failed, *result.unchecked])) if notes else None
+
+
+def _values(regions: Sequence[Region]) -> frozenset[str | None]:
+    return frozenset(value.name for each in regions for node in each.old_nodes for value in node.outputs) - {""}
+
+
+def _sites(candidate: Candidate, values: frozenset[str | None]) -> set[int]:
+    return {site for site, node in enumerate(candidate.search.model.graph) if node.outputs[0].name in values}
+
+
+def _wrong_rules(passes: Sequence[Candidate], values: frozenset[str | None]) -> Iterator[str]:
+    """Those whose rewrites at the values fail when they are replayed alone."""
+    for candidate in passes:
+        saturated, sites = candidate.search.saturated, _sites(candidate, values)
+        suspects = [each for each in saturated.rewrites if saturated.sources[each.left.number or 0].site in sites]
+        yield from (each.rule for each in suspects[:_MOST_REPLAYS] if holds(candidate.search, each) is False)
+        # What this pass wrote in their place is suspect in the next.
+        written = (node for node, source in candidate.sources.items() if source.site in sites)
+        values |= {node.outputs[0].name for node in written}

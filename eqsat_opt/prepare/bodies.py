@@ -1,8 +1,9 @@
 """Lifts the bodies of If, Loop and Scan, and local functions, to models of their own, and puts the results back."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -22,52 +23,86 @@ from eqsat_opt.model.graphs import (
 from eqsat_opt.model.interface import finish
 from eqsat_opt.ops import schema_of
 from eqsat_opt.shapes.analysis import infer_shapes
-from eqsat_opt.shapes.dims import Dim
+from eqsat_opt.shapes.dims import Dim, Shape
 from eqsat_opt.shapes.facts import Known
 from eqsat_opt.shapes.inference import CONTROL_FLOW, NO_ANSWER, Inference
 
-Rewrite = Callable[[ir.Model], ir.Model]
 Site = Sequence[Known]
 """What is known of a body's inputs at one place that runs it."""
 
 
-def rewrite_bodies(model: ir.Model, rewrite: Rewrite) -> None:
-    """`rewrite` gets each body, innermost first, and returns an equivalent model with the same inputs and outputs.
+class Body(NamedTuple):
+    model: ir.Model
+    node: ir.Node
+    """One that runs it."""
+    attribute: str | None
+    """None for a function."""
+    shapes: Mapping[str, Shape]
+    """Of its inputs at that node, in the sizes of the model around it."""
 
-    A body is left alone if an input's element type is unknown, and a function also if it has reference attributes
-    or its callers disagree on a type. The main graph may come out analysed, so `finish` the model afterwards.
+
+Rewrite = Callable[[Body], ir.Model]
+"""Gives an equivalent model with the same inputs and outputs. The bodies within a body are its to rewrite too."""
+
+
+class _Place(NamedTuple):
+    """A body where it stands."""
+
+    graph: ir.Graph
+    node: ir.Node
+    attribute: str | None
+    inputs: Sequence[ir.Value]
+    """Its own, then the outer values that it is to take as inputs."""
+    sites: Sequence[Site]
+    opsets: Mapping[str, int]
+
+
+def has_bodies(model: ir.Model) -> bool:
+    return any(_is_control_flow(node) or node.op_identifier() in model.functions for node in model.graph)
+
+
+def lifted_bodies(model: ir.Model) -> Iterator[Body]:
+    """What the main graph's nodes run, once for each node. Outer weights stay constants. Nothing may change them."""
+    inference = infer_shapes(model)
+    places = list(_control_flow(model, inference, lambda value: constant_of(value) is None))
+    for node in model.graph:
+        with suppress(*NO_ANSWER):
+            if function := model.functions.get(node.op_identifier()):
+                site = list(map(inference.enter_function(node).known, function.inputs))
+                places.append(_Place(function.graph, node, None, function.inputs, [site], function.opset_imports))
+    return filter(None, (_lifted(model, place) for place in places))
+
+
+def rewrite_functions(model: ir.Model, rewrite: Rewrite) -> None:
+    """A function is left alone if it has reference attributes, or its callers leave a type unknown or disagree on it.
+
+    The main graph may come out analysed, so `finish` the model afterwards.
     """
-    if model.functions:
-        sites: defaultdict[ir.OperatorIdentifier, list[Site]] = defaultdict(list)
-        try:
-            _collect_calls(infer_shapes(model), model.graph, sites)
-        except NO_ANSWER:
-            sites.clear()  # A call that was missed could have any types.
-        for identifier, calls in sites.items():
-            _rewrite_function(model, model.functions[identifier], calls, rewrite)
-    _rewrite_control_flow(model, rewrite)
+    calls: defaultdict[ir.OperatorIdentifier, dict[ir.Node, list[Site]]] = defaultdict(lambda: defaultdict(list))
+    try:
+        if model.functions:
+            _collect_calls(infer_shapes(model), model.graph, calls)
+    except NO_ANSWER:
+        return  # A call that was missed could have any types.
+    for identifier, by_node in calls.items():
+        function, sites = model.functions[identifier], [site for sites in by_node.values() for site in sites]
+        if any(attribute.is_ref() for node in function.all_nodes() for attribute in node.attributes.values()):
+            continue
+        place = _Place(function.graph, next(iter(by_node)), None, function.inputs, sites, function.opset_imports)
+        if (new := _rewritten(model, place, rewrite)) is not None:
+            model.functions[identifier] = _as_function(new, function)
 
 
-def _rewrite_control_flow(model: ir.Model, rewrite: Rewrite) -> None:
-    nodes = [node for node in model.graph if not node.domain and node.op_type in CONTROL_FLOW]
-    if not nodes:
+def rewrite_control_flow(model: ir.Model, rewrite: Rewrite) -> None:
+    """A body is left alone if an input's element type is unknown. `finish` the model afterwards."""
+    if not any(map(_is_control_flow, model.graph)):
         return
     unshadow(model.graph)
-    inference = infer_shapes(model)
-    for node in nodes:
-        for name, attribute in list(node.attributes.items()):
-            if attribute.type != ir.AttributeType.GRAPH:
-                continue
-            body, inner = attribute.as_graph(), None
-            with suppress(*NO_ANSWER):
-                inner = inference.enter_body(node, body)
-            if inner is None:
-                continue
-            inputs = [*body.inputs, *(value for value in captured_values(body) if not _is_small_constant(value))]
-            site = [inner.known(value) for value in inputs]
-            if (new := _rewritten(model, body, inputs, [site], model.opset_imports, rewrite)) is not None:
-                release(body)
-                node.attributes[name] = ir.AttrGraph(name, new)
+    for place in _control_flow(model, infer_shapes(model), lambda value: not _is_small_constant(value)):
+        if (new := _rewritten(model, place, rewrite)) is not None:
+            assert place.attribute
+            release(place.graph)
+            place.node.attributes[place.attribute] = ir.AttrGraph(place.attribute, new)
     unshadow(model.graph)
     if model.ir_version < 4:  # A body would have to list its initializers as inputs.
         for body in list(nested_graphs(model.graph))[1:]:
@@ -76,12 +111,24 @@ def _rewrite_control_flow(model: ir.Model, rewrite: Rewrite) -> None:
     remove_dead(model.graph)
 
 
-def _rewrite_function(model: ir.Model, function: ir.Function, sites: list[Site], rewrite: Rewrite) -> None:
-    if any(attribute.is_ref() for node in function.all_nodes() for attribute in node.attributes.values()):
-        return
-    new = _rewritten(model, function.graph, function.inputs, sites, function.opset_imports, rewrite)
-    if new is None:
-        return
+def _is_control_flow(node: ir.Node) -> bool:
+    return not node.domain and node.op_type in CONTROL_FLOW
+
+
+def _control_flow(model: ir.Model, inference: Inference, is_input: Callable[[ir.Value], bool]) -> Iterator[_Place]:
+    for node in filter(_is_control_flow, list(model.graph)):
+        for name, attribute in list(node.attributes.items()):
+            if attribute.type != ir.AttributeType.GRAPH:
+                continue
+            try:
+                inner = inference.enter_body(node, body := attribute.as_graph())
+            except NO_ANSWER:
+                continue
+            inputs = [*body.inputs, *filter(is_input, captured_values(body))]
+            yield _Place(body, node, name, inputs, [list(map(inner.known, inputs))], model.opset_imports)
+
+
+def _as_function(new: ir.Graph, old: ir.Function) -> ir.Function:
     constants = list(new.initializers.values())  # Functions have no initializers.
     new.initializers.clear()
     nodes = [ir.node("Constant", [], {"value": value.const_value}) for value in constants]
@@ -90,52 +137,46 @@ def _rewrite_function(model: ir.Model, function: ir.Function, sites: list[Site],
         value.replace_all_uses_with(node.outputs[0], replace_graph_outputs=True)
     prepend(new, nodes)
     unshadow(new)
-    model.functions[function.identifier()] = ir.Function(
-        *function.identifier(), graph=new, attributes=list(function.attributes.values())
-    )
+    return ir.Function(*old.identifier(), graph=new, attributes=list(old.attributes.values()))
 
 
 def _collect_calls(
-    inference: Inference, graph: ir.Graph, sites: defaultdict[ir.OperatorIdentifier, list[Site]]
+    inference: Inference, graph: ir.Graph, calls: Mapping[ir.OperatorIdentifier, dict[ir.Node, list[Site]]]
 ) -> None:
     """`inference` has visited the graph."""
     for node in graph:
         if (function := inference.model.functions.get(node.op_identifier())) is not None:
             inner = inference.enter_function(node)
-            _collect_calls(inner, function.graph, sites)
-            sites[function.identifier()].append([inner.known(value) for value in function.inputs])
+            _collect_calls(inner, function.graph, calls)
+            calls[function.identifier()][node].append([inner.known(value) for value in function.inputs])
         for body in subgraphs(node):
-            _collect_calls(inference.enter_body(node, body), body, sites)
+            _collect_calls(inference.enter_body(node, body), body, calls)
 
 
-def _rewritten(
-    model: ir.Model,
-    body: ir.Graph,
-    inputs: Sequence[ir.Value],
-    sites: Sequence[Site],
-    opsets: Mapping[str, int],
-    rewrite: Rewrite,
-) -> ir.Graph | None:
-    """A graph to use in place of `body`. `inputs` are its own, then the outer values that it is to take as inputs."""
-    if any(
-        known.type is None or known.type != first.type
-        for site in sites
-        for known, first in zip(site, sites[0], strict=True)
-    ):
+def _rewritten(model: ir.Model, place: _Place, rewrite: Rewrite) -> ir.Graph | None:
+    """A graph to use in the body's place."""
+    if (body := _lifted(model, place)) is None:
         return None
-    lifted = _lift(model, body, inputs, sites, opsets)
-    _rewrite_control_flow(lifted, rewrite)
-    finish(lifted)
-    result = clone(rewrite(lifted))
-    finish(result)
+    finish(result := clone(rewrite(body)))
     for domain, version in result.opset_imports.items():
         model.opset_imports.setdefault(domain, version)
-    return _splice(result.graph, body)
+    return _splice(result.graph, place.graph)
 
 
-def _lift(
-    model: ir.Model, body: ir.Graph, inputs: Sequence[ir.Value], sites: Sequence[Site], opsets: Mapping[str, int]
-) -> ir.Model:
+def _lifted(model: ir.Model, place: _Place) -> Body | None:
+    first = place.sites[0]
+    if any(a.type is None or a.type != b.type for site in place.sites for a, b in zip(site, first, strict=True)):
+        return None
+    shapes = {
+        value.name or "": known.shape
+        for value, known in zip(place.inputs, first, strict=True)
+        if known.shape is not None
+    }
+    return Body(_as_model(model, place), place.node, place.attribute, shapes)
+
+
+def _as_model(model: ir.Model, place: _Place) -> ir.Model:
+    body, _, _, inputs, sites, opsets = place
     graph = body.clone(allow_outer_scope_values=True)
     graph.name = graph.name or "body"
     graph.opset_imports.update({**model.opset_imports, **opsets})
@@ -189,7 +230,7 @@ def _called_functions(model: ir.Model, graph: ir.Graph) -> list[ir.Function]:
 
 
 def _splice(graph: ir.Graph, body: ir.Graph) -> ir.Graph:
-    """Undo `_lift` on the rewritten graph."""
+    """Undo `_as_model` on the rewritten graph."""
     outer = {value.name: value for value in captured_values(body)}
     for value in graph.inputs[len(body.inputs) :]:
         value.replace_all_uses_with(outer[value.name])

@@ -24,7 +24,7 @@ class Node:
     """Without constants."""
     outputs: list[str]
     shape: list[int] | None
-    """Of the first output, at the sizes that were priced."""
+    """Of the first output, at the first operating point."""
     micros: float
     """Zero if it is priced together with another node."""
 
@@ -51,7 +51,7 @@ class Explanation:
 
 
 def explain(outcome: Outcome) -> Explanation:
-    candidate, before = outcome.candidate, outcome.predicted_input
+    candidate, before = outcome.candidate, outcome.predicted_input.plan
     result = outcome.simplified
     if candidate:
         infer_shapes(result := clone(candidate.model))
@@ -60,7 +60,7 @@ def explain(outcome: Outcome) -> Explanation:
         micros_by_op_after=time_by_op(candidate.plan if candidate else before),
         simplified_nodes=len(outcome.simplified.graph),
         regions=_changes(outcome, result) if candidate else [],
-        transposes=kept_transposes(result, outcome.job.sizes(result)),
+        transposes=kept_transposes(result, outcome.job.sizes(result)[0]),
     )
 
 
@@ -81,7 +81,7 @@ def _changes(outcome: Outcome, result: ir.Model) -> list[Change]:
 
 
 def _described(job: Job, model: ir.Model) -> dict[ir.Node, Node]:
-    micros, sizes = time_by_node(plan_as_written(job, model)), job.sizes(model)
+    micros, sizes = time_by_node(plan_as_written(job, model)), job.sizes(model)[0]
     return {
         node: Node(
             op=node.op_type,

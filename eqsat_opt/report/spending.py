@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from eqsat_opt.costs.work import VIEWS
+from eqsat_opt.egraph.terms import Term
 from eqsat_opt.lower.emit import Recipe
+from eqsat_opt.lower.objective import Plan
 from eqsat_opt.lower.offers import Offer
-from eqsat_opt.lower.plan import Plan
+from eqsat_opt.ops import RESHAPES
 
 _CONVERSIONS = "(runtime's own layout changes)"
 
@@ -18,17 +19,24 @@ def op_types(offer: Offer) -> list[str]:
 
 
 def _charges(plan: Plan) -> Iterator[tuple[Offer, float]]:
-    """Each cost, with an offer that names its ops. An op with several outputs is named only by their offers."""
+    """Costs at the first point, each with an offer that names its ops. One with several outputs is named by theirs."""
     named = {need: offer for offer in plan.offers for need in offer.needs if need.eclass < 0}
-    return ((named.get(offer.goal, offer), offer.cost.micros) for offer in plan.offers if offer.cost.micros)
+    charges = zip(plan.offers, plan.costs.micros[:, 0].tolist(), strict=True)
+    return ((named.get(offer.goal, offer), micros) for offer, micros in charges if micros)
+
+
+def _leading(offer: Offer) -> Term | None:
+    """Ops that are priced together count as the first that does any work."""
+    steps = [step for recipe in offer.recipes for step in recipe.spelling.steps]
+    return min(steps, key=lambda step: step.kind in (*RESHAPES, "Shape", "Dims"), default=None)
 
 
 def time_by_op(plan: Plan) -> dict[str, float]:
-    """Microseconds, the dearest first. Ops that are priced together count as the first that does any work."""
+    """Microseconds, the dearest first."""
     micros: dict[str, float] = defaultdict(float)
     for offer, cost in _charges(plan):
-        kinds = ["Shape" if kind == "Dims" else kind for kind in op_types(offer)]
-        micros[min(kinds, key=lambda kind: kind in VIEWS or kind == "Shape", default=_CONVERSIONS)] += cost
+        kind = step.kind if (step := _leading(offer)) else _CONVERSIONS
+        micros["Shape" if kind == "Dims" else kind] += cost
     return dict(sorted(micros.items(), key=lambda entry: -entry[1]))
 
 
@@ -37,7 +45,8 @@ def time_by_node(plan: Plan) -> dict[ir.Node, float]:
     makers: dict[int, Recipe] = {recipe.eclass: recipe for recipe in plan.recipes}
     micros: dict[ir.Node, float] = defaultdict(float)
     for offer, cost in _charges(plan):
-        recipe = offer.recipes[0] if offer.recipes else makers.get(offer.goal.eclass)
-        if recipe and recipe.spelling.is_original:
-            micros[recipe.spelling.root["node"]] += cost
+        maker = makers.get(offer.goal.eclass)
+        step = _leading(offer) or (maker.spelling.root if maker else None)
+        if step and "node" in step.attrs:
+            micros[step["node"]] += cost
     return dict(micros)

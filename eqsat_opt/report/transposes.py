@@ -6,11 +6,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from eqsat_opt.egraph.encode import VIEW_OPS
 from eqsat_opt.model.graphs import constant_of
-from eqsat_opt.ops import ROWS
+from eqsat_opt.ops import QUANTIZERS, ROWS, VIEW_OPS, kind_of
 from eqsat_opt.pipeline.search import describe
-from eqsat_opt.prepare.simplify import QUANTIZERS
 from eqsat_opt.shapes.analysis import shape_of
 from eqsat_opt.shapes.dims import Sizes, evaluate
 
@@ -28,8 +26,8 @@ class KeptTranspose:
 
 def _hold(node: ir.Node) -> str | None:
     """Why the node can't run in any layout, if it can't."""
-    row = ROWS.get(node.op_type)
-    if node.domain or any(value.name and shape_of(value) is None for value in node.outputs):
+    row = ROWS.get(kind_of(node))
+    if (node.domain and row is None) or any(value.name and shape_of(value) is None for value in node.outputs):
         return f"{describe(node)}, whose axes are unknown"
     if node.op_type in VIEW_OPS:
         return None

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 import eqsat_opt
-from eqsat_opt.costs.identity import SOFTWARE_ADAPTER, Identity
 from eqsat_opt.costs.portable import formula
 from eqsat_opt.costs.signature import Price
 from eqsat_opt.costs.table import CostTable
 from eqsat_opt.pipeline.job import Job
 from eqsat_opt.pipeline.prediction import plan_as_written
+from eqsat_opt.report.spending import time_by_op
+from eqsat_opt.runtimes.identity import SOFTWARE_ADAPTER, Identity
 from eqsat_opt.settings import Settings
 from tests.support import assert_equivalent, model, op_counts
 
@@ -99,7 +100,8 @@ def test_transposes_are_added_where_the_runtimes_own_layout_absorbs_them(absorbs
     after = optimized(before, ChannelsLast())
     assert op_counts(after)["Transpose"] == transposes
     job = Job.open(after, Settings(cost_model=ChannelsLast()))
-    assert plan_as_written(job, job.simplified(job.baseline)).cost.transposes == (0 if absorbs else 2)
+    spent = time_by_op(plan_as_written(job, job.simplified(job.baseline)))
+    assert ("Transpose" in spent) != absorbs
 
 
 @pytest.mark.parametrize(("max_growth", "scalings"), [(0.25, 1), (1.5, 0)])
@@ -114,18 +116,6 @@ def test_weights_grow_only_as_far_as_allowed(max_growth, scalings):
     after = eqsat_opt.optimize(before, target="portable", max_growth=max_growth).to_proto()
     assert op_counts(after)["Mul"] == scalings
     assert after.ByteSize() <= (1 + max_growth) * before.ByteSize()
-
-
-@pytest.mark.parametrize(("share", "rank"), [(0.8, 3), (0.2, 2)])
-def test_an_op_changes_shape_only_for_a_clear_gain(share, rank):
-    class FlatIsCheaper(Costs):
-        def price(self, signature):
-            is_flat = signature.op_types == ("Relu",) and len(signature.operands[0].shape) == 2
-            return [Price(formula(signature) * (share if is_flat else 1))]
-
-    before = model("(float[64,64,64] x) => (float[4096,64] y)", "r = Relu(x)  y = Reshape(r, s)", s=np.array([-1, 64]))
-    first = optimized(before, FlatIsCheaper()).graph.node[0]
-    assert first.op_type == ("Relu" if rank == 3 else "Reshape")
 
 
 @pytest.mark.parametrize(("fused_micros", "views"), [(15.0, 0), (100.0, 2)])

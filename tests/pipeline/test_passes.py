@@ -6,7 +6,7 @@ import pytest
 import eqsat_opt
 from eqsat_opt.egraph.dialect import node
 from eqsat_opt.egraph.rule import Op, rule
-from eqsat_opt.pipeline import run as optimizer
+from eqsat_opt.pipeline import passes
 from eqsat_opt.report.text import rows
 from tests.rules import cases
 from tests.support import assert_equivalent, model, op_counts
@@ -43,7 +43,7 @@ def test_a_result_is_settled(first):
 
 
 def test_the_summary_says_when_passes_run_out(monkeypatch):
-    monkeypatch.setitem(optimizer._MOST_PASSES, "saturate", 1)
+    monkeypatch.setitem(passes._MOST_PASSES, "saturate", 1)
     report = eqsat_opt.optimize(exponentials(), target="portable", extra_rules=[exponents_add]).report
     assert "pass limit" in dict(rows(report))["Search"]
 

@@ -6,8 +6,9 @@ import pytest
 
 import eqsat_opt
 from eqsat_opt.costs.portable import PortableCosts
-from eqsat_opt.costs.targets import Target
-from eqsat_opt.pipeline import job, race
+from eqsat_opt.pipeline import race
+from eqsat_opt.pipeline.prices import Prices
+from eqsat_opt.runtimes.target import Target
 from eqsat_opt.runtimes.timing import Estimate, Timing
 from tests.support import assert_equivalent, model, op_counts
 
@@ -26,15 +27,19 @@ def rewritten(proto):
     return {node.output[0] for node in proto.graph.node if node.op_type == "Conv"} & {"x", "y"}
 
 
+def timings(times):
+    return [Timing(Estimate(*[each] * 3), Estimate(*[times[0] / each] * 3)) for each in times]
+
+
 @pytest.fixture
 def optimize_with_clock(monkeypatch):
     def optimize(micros):
-        def time_models(sources, *_, **__):
+        def time_points(sources, *_, **__):
             times = [micros(onnx.load_from_string(source)) for source in sources]
-            return [Timing(Estimate(*[each] * 3), Estimate(*[times[0] / each] * 3)) for each in times]
+            return [timings(times)]
 
-        monkeypatch.setattr(race, "time_models", time_models)
-        monkeypatch.setattr(job.Prices, "of", lambda _: job.Prices(PortableCosts(), "a formula", Target()))
+        monkeypatch.setattr(race, "time_points", time_points)
+        monkeypatch.setattr(Prices, "of", lambda _: Prices(PortableCosts(), "a formula", Target()))
         result = eqsat_opt.optimize(BEFORE)
         assert_equivalent(BEFORE, result.to_proto())
         return result
@@ -75,18 +80,44 @@ def test_a_model_too_large_for_memory_races_in_parts(monkeypatch):
     )
     weights_loaded = []
 
-    def time_models(sources, target, feeds, **_):
+    def time_points(sources, target, feeds, **_):
         protos = list(map(onnx.load_from_string, sources))
         weights_loaded.extend(len(proto.graph.initializer) for proto in protos)
-        np.testing.assert_allclose(*(target.session(each).run(None, feeds) for each in sources[:2]), atol=1e-4)
+        np.testing.assert_allclose(*(target.load(each).run(feeds[0]) for each in sources[:2]), atol=1e-4)
         times = [1000 + sum({"x": -300, "y": 400}[name] for name in rewritten(proto)) for proto in protos]
-        return [Timing(Estimate(*[each] * 3), Estimate(*[times[0] / each] * 3)) for each in times]
+        return [timings(times)]
 
-    monkeypatch.setattr(race, "time_models", time_models)
-    monkeypatch.setattr(race, "memory_bytes", lambda: 16 * 20_000)
-    monkeypatch.setattr(job.Prices, "of", lambda _: job.Prices(PortableCosts(), "a formula", Target()))
+    monkeypatch.setattr(race, "time_points", time_points)
+    monkeypatch.setattr(Target, "memory_bytes", lambda _: 16 * 20_000)
+    monkeypatch.setattr(Prices, "of", lambda _: Prices(PortableCosts(), "a formula", Target()))
     result = eqsat_opt.optimize(before)
     assert_equivalent(before, result.to_proto())
     assert rewritten(result.to_proto()) == {"x"}
     assert (result.report.measured.before_micros, result.report.measured.after_micros) == (2000, 1700)
     assert max(weights_loaded) == 1
+
+
+def test_a_gain_at_one_point_does_not_excuse_a_loss_at_another(monkeypatch):
+    before = model(
+        "(float[N,64,64,64] a, float[1,48,64,64] b) => (float[N,64,32,32] x, float[1,48,32,32] y)",
+        f"p = Conv(a, v)  x = {POOL} (p)  q = Conv(b, w)  y = {POOL} (q)",
+        v=(64, 64, 1, 1),
+        w=(48, 48, 1, 1),
+    )
+    effects = {1: {"x": -100, "y": -600}, 8: {"x": -50, "y": 150}}
+
+    def time_points(sources, target, points, **_):
+        names = [rewritten(onnx.load_from_string(source)) for source in sources]
+        return [timings([1000 + sum(map(effects[len(feeds["a"])].get, each)) for each in names]) for feeds in points]
+
+    monkeypatch.setattr(race, "time_points", time_points)
+    monkeypatch.setattr(Prices, "of", lambda _: Prices(PortableCosts(), "a formula", Target()))
+    result = eqsat_opt.optimize(before, input_shapes=[{"a": (n, 64, 64, 64)} for n in effects])
+    assert rewritten(result.to_proto()) == {"x"}
+    assert [point.measured.after_micros for point in result.report.points] == [900, 950]
+
+
+def test_a_result_that_the_target_cannot_run_is_not_written(optimize_with_clock):
+    result = optimize_with_clock(lambda proto: 1000 // op_counts(proto)["Transpose"])
+    assert op_counts(result.to_proto()) == op_counts(BEFORE)
+    assert "runs the input but not the result" in result.report.notes[0]

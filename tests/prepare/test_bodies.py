@@ -4,7 +4,7 @@ import pytest
 
 from eqsat_opt.model.files import clone
 from eqsat_opt.model.graphs import all_graphs
-from eqsat_opt.prepare.bodies import rewrite_bodies
+from eqsat_opt.prepare.bodies import rewrite_control_flow, rewrite_functions
 from eqsat_opt.prepare.simplify import simplify
 from tests.model.oracle import assert_same, finished, noise, ops, parse
 
@@ -13,7 +13,8 @@ def rewritten(model):
     """The model with its bodies simplified, and the inputs' shapes in each body, in the order of rewriting."""
     seen = []
 
-    def rewrite(body):
+    def rewrite(lifted):
+        rewrite_control_flow(body := lifted.model, rewrite)
         onnx.checker.check_model(finished(body), full_check=True)
         seen.append(
             {value.name: [d if isinstance(d, int) else "?" for d in value.shape] for value in body.graph.inputs}
@@ -22,7 +23,8 @@ def rewritten(model):
         return body
 
     model = clone(model)
-    rewrite_bodies(model, rewrite)
+    rewrite_functions(model, rewrite)
+    rewrite_control_flow(model, rewrite)
     return model, seen
 
 

@@ -24,7 +24,7 @@ def dims(value):
 
 def test_the_summary(cli):
     summary = cli(PORTABLE).summary
-    assert list(summary) == ["Ops", "Prices", "Predicted", "Rules", "Search", "Check", "Wrote"]
+    assert list(summary) == ["Ops", "Prices", "Predicted", "Point", "Rules", "Search", "Check", "Wrote"]
     assert "Transpose 8 -> 1" in summary["Ops"]
     assert "average-first x1" in summary["Rules"]
     assert "fixpoint; optimality gap 0.00%" in summary["Search"]
