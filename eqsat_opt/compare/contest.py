@@ -27,7 +27,7 @@ from eqsat_opt.runtimes.runtime import Runtime
 from eqsat_opt.runtimes.target import Target
 from eqsat_opt.runtimes.timing import time_points
 
-_SHARED = ("target", "threads", "provider_options", "cost_table", "input_shapes")
+_SHARED = ("runtime", "target", "threads", "provider_options", "cost_table", "input_shapes")
 """The fields of a Setup that eqsat-opt gets as its settings."""
 
 
@@ -116,7 +116,8 @@ class _Contest:
         self.name, self.source, self.contenders, self.folder, self.setup = name, path, contenders, folder, setup
         model = load(path)
         self.data = list(setup.input_data) if setup.input_data or setup.input_shapes else inputs_beside(path)
-        self.points = {point.name: point.feeds for point in operating_points(model, setup.input_shapes, self.data)}
+        points = operating_points(model, setup.input_shapes, self.data)
+        self.points, self._shapes = {point.name: point.feeds for point in points}, [point.shapes for point in points]
         self._finished = {each: each.finished(path) for each in contenders if each.finished}
         for file in (file for file in self._finished.values() if not file.is_file()):
             raise EqsatError(f"can't read {file}: there is no such file")
@@ -204,10 +205,11 @@ class _Contest:
 
     def _predict(self, finishers: Sequence[tuple[Row, Path]]) -> None:
         known: dict[Path, float] = {}
+        settings = self._settings if self.data else self._settings | {"input_shapes": self._shapes}
         for row, path in finishers:
             try:
                 if path not in known:
-                    known[path] = isolated(partial(eqsat_opt.predict, path, **self._settings), self.setup.timeout).value
+                    known[path] = isolated(partial(eqsat_opt.predict, path, **settings), self.setup.timeout).value
                 row.predicted_us = known[path]
             except Failed as failure:
                 row.note = f"no prediction: {failure}"

@@ -37,13 +37,11 @@ def _groups(changes: Sequence[Change]) -> list[_Group]:
 def page(title: str, report: Report, explanation: Explanation) -> str:
     before, after = explanation.micros_by_op_before, explanation.micros_by_op_after
     by_op = [(op, before.get(op, 0.0), after.get(op, 0.0)) for op in before | after]
-    runs = {"Predicted": report.predicted, "Measured": report.measured}
     return render_page(
         "report/page.html",
         title=title,
         report=report,
-        summary=list(rows(report)),
-        latencies=[(label, run.before_micros, run.after_micros) for label, run in runs.items() if run],
+        summary=[(label, text) for label, text in rows(report) if label != "Point"],
         by_op=sorted(by_op, key=lambda row: -max(row[1:])),
         explanation=explanation,
         groups=_groups(explanation.regions),

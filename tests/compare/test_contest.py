@@ -17,6 +17,7 @@ from eqsat_opt.compare.contest import Setup, compare
 from eqsat_opt.compare.process import Finished
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.model.files import load, save
+from eqsat_opt.runtimes.onnx_runtime import OnnxRuntime
 from tests.compare import fakes
 from tests.model.test_files import weighty
 
@@ -52,6 +53,19 @@ def test_every_outcome_is_a_row(model: Path) -> None:
     assert (doubled.output_error, right.output_error) == (1, 0)
     assert (original.transposes, right.transposes) == (2, 0)
     assert right.speedup and right.latency_us and right.optimize_seconds and right.process_seconds
+
+
+@pytest.mark.usefixtures("in_process")
+def test_eqsat_opt_is_told_the_runtime_and_the_points(model: Path) -> None:
+    np.savez(data := model.with_suffix(".one.npz"), x=np.ones((2, 3), np.float32))
+    settings, runtime = {}, OnnxRuntime()
+
+    def spy(job: Job) -> None:
+        settings.update(job.settings)
+        contenders.PORTABLE.optimize(job)
+
+    assert compare([model], [Contender("spy", spy)], replace(QUICK, runtime=runtime)).rows[1].transposes == 0
+    assert settings["runtime"] is runtime and settings["input_data"] == [data]
 
 
 def test_a_hang_is_a_row(model: Path) -> None:

@@ -61,6 +61,17 @@ def test_a_model_with_no_nodes_has_a_page(tmp_path):
     assert "Rewritten regions: 0" in page_of(model_of("g (float[2] x) => (float[2] x) {}"), tmp_path)
 
 
+def test_the_page_shows_each_point(tmp_path):
+    model = model_of("g (float[N,3] x) => (float[N,3] y) { t = Transpose (x)\n r = Relu (t)\n y = Transpose (r) }")
+    result = eqsat_opt.optimize(model, target="portable", input_shapes=[{"x": (1, 3)}, {"x": (4000, 3)}])
+    result.save_report(page := tmp_path / "page.html")
+    table = re.search('<table id="points">(.*?)</table>', page.read_text(encoding="utf-8"), re.DOTALL)[1]
+    assert table.count(">given<") == 2 and "guessed" not in table
+    for point in result.report.points:
+        assert point.name in table and f"{point.predicted.before_micros / point.predicted.after_micros:.2f}x" in table
+    assert ">guessed<" in page_of(model, tmp_path)
+
+
 def test_repeated_blocks_are_drawn_once(tmp_path):
     block = "t{0} = Transpose (x{0})\n r{0} = Relu (t{0})\n u{0} = Transpose (r{0})\n x{1} = local.Mystery (u{0})\n"
     types = ", ".join(f"float[2,3] x{i}" for i in range(1, 5))
