@@ -80,19 +80,23 @@ def _symbolic_addends(graph: ir.Graph) -> dict[ir.Value, tuple[ir.TypeProtocol |
     """The types of images that are added to others of their size, with equal names for equal sizes.
 
     A runtime adds into a Conv's result only if it sees that the shapes are equal, and it loses track of symbolic ones.
-    The names are apart from the author's, to which it may give another meaning.
     """
     if all(node.op_type != "Conv" for node in graph):
         return {}
     pairs = (node.inputs for node in graph if node.op_type == "Add" and not node.domain)
     return {
-        value: (value.type, ir.Shape([dim if isinstance(dim, int) else f"eqsat {dim}" for dim in shape]))
+        value: (value.type, ir.Shape(map(_own_name, shape)))
         for a, b in pairs
         if a and b and (shape := a.shape) is not None and shape == b.shape and shape.rank() == 4
         if not (shape.is_static() or shape.has_unknown_dim())
         for value in (a, b)
         if value.producer() and not value.is_graph_output()
     }
+
+
+def _own_name(dim: int | ir.SymbolicDim) -> int | str:
+    """Apart from the author's names, to which a runtime may give another meaning."""
+    return dim if isinstance(dim, int) else "eqsat " + str(dim).removeprefix("eqsat ")
 
 
 def _stays_sparse(value: ir.Value) -> bool:
