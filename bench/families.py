@@ -13,12 +13,12 @@ from tempfile import TemporaryDirectory
 import common
 
 import eqsat_opt
-from eqsat_opt.check.inputs import make_feeds
+from eqsat_opt.check.points import operating_points
 from eqsat_opt.costs.table import CostTable
-from eqsat_opt.costs.targets import Target
 from eqsat_opt.model.files import load
 from eqsat_opt.paths import inputs_beside
 from eqsat_opt.rules import RULES
+from eqsat_opt.runtimes.target import Target
 from eqsat_opt.runtimes.timing import time_models
 
 FAMILY = {rule.name: rule.family for rule in RULES if rule.family != "views"}
@@ -37,10 +37,11 @@ def contributions(path: Path, seconds: float, pool: Executor) -> dict[str, float
     """For each family that the result uses."""
     data = inputs_beside(path)
     with TemporaryDirectory() as folder:
-        without = partial(extracted, path, eqsat_opt.profile(path, input_data=data), Path(folder))
+        without = partial(extracted, path, eqsat_opt.profile(path, input_data=data, threads=1), Path(folder))
         whole, used = without()
         files = [whole, *(file for file, _ in pool.map(without, used))]
-        _, *timings = time_models(files, Target(), make_feeds(load(path), {}, data)[0], sessions=3, seconds=seconds)
+        feeds = operating_points(load(path), [], data)[0].feeds
+        _, *timings = time_models(files, Target(), feeds, sessions=3, seconds=seconds)
     return {family: 1 / timing.speedup.value for family, timing in zip(used, timings, strict=True)}
 
 

@@ -7,6 +7,7 @@ import eqsat_opt
 from eqsat_opt.costs.portable import formula
 from eqsat_opt.costs.signature import Price
 from eqsat_opt.costs.table import CostTable
+from eqsat_opt.pipeline import choice
 from eqsat_opt.pipeline.job import Job
 from eqsat_opt.pipeline.prediction import plan_as_written
 from eqsat_opt.report.spending import time_by_op
@@ -143,3 +144,39 @@ def test_a_software_adapter_judges_layouts_but_not_kernels(hardware):
     names = {rule.name for rule in job.space.rules}
     assert "resize-channels-last" in names
     assert ("winograd-rows" in names) == (hardware == "a GPU")
+
+
+@pytest.mark.parametrize(("max_memory", "convs"), [(1.5, 0), (3, 1)])
+def test_a_result_takes_only_as_much_memory_as_allowed(monkeypatch, max_memory, convs):
+    """The runtime keeps a second copy of a Conv's weights, in its own layout."""
+
+    class FastConvs(Costs):
+        def price(self, signature):
+            is_conv = signature.op_types == ("Conv",)
+            return [Price(formula(signature) * (0.1 if is_conv else 1), 0, (0,) * is_conv, is_conv)]
+
+        def crossing(self, signature):
+            return [Price(1.0)]
+
+    monkeypatch.setattr(choice, "_FREE_LOADED_BYTES", 0)
+    before = model("(float[256,512] x) => (float[256,512] y)", "y = MatMul(x, w)", w=(512, 512))
+    result = eqsat_opt.optimize(before, cost_model=FastConvs(), max_memory=max_memory)
+    assert result.report.ops_after.get("Conv", 0) == convs
+    assert result.report.search.extraction_limit == (None if convs else "memory limit")
+
+
+def test_transposes_too_small_to_measure_go():
+    class Coarse(Costs):
+        def price(self, signature):
+            return [Price(1.0 if signature.op_types == ("Relu",) else 0.05, 1.0)]
+
+    before = model("(float[2,3] x) => (float[2,3] y)", "t = Transpose(x)  r = Relu(t)  y = Transpose(r)")
+    assert op_counts(optimized(before, Coarse())) == {"Relu": 1}
+
+
+def test_the_lower_portable_cost_wins_a_tie():
+    class Flat(Costs):
+        def price(self, signature):
+            return [Price(100.0)]
+
+    assert optimized(POOLED, Flat()).graph.node[-1].op_type == "Conv"
