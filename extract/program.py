@@ -18,9 +18,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import highspy
 import numpy as np
-from scipy.optimize import Bounds, LinearConstraint, linprog, milp
-from scipy.sparse import csr_array
 
 from eqsat_opt.extract.families import Families, always_needed
 from eqsat_opt.extract.problem import Problem
@@ -28,6 +27,7 @@ from eqsat_opt.extract.walk import options_of
 
 # The solver's tolerances are absolute, near 1e-7, and its simplex breaks down on costs of 1e10.
 _LARGEST_COST = 1e6
+_DEVEX = 1
 _PATH_FAMILIES = 24
 _FLOW_COLUMNS = 1000
 """For one family. Flows only tighten the relaxation, so one with many layouts and readers can do without some."""
@@ -82,33 +82,23 @@ class Program:
 
     def relax(self, seconds: float) -> Solution:
         """Solves the linear relaxation."""
-        matrix, upper, equal = self._matrix(), np.array(self._upper), np.array(self._equal)
-        result = linprog(  # type: ignore[call-overload]  # The stubs lack sparse matrices.
-            self._costs @ (usage := self._usage()),
-            matrix[~equal],
-            upper[~equal],
-            matrix[equal],
-            upper[equal],
-            bounds=(0, 1),
-            method="highs-ds",
-            options={"simplex_dual_edge_weight_strategy": "devex", "presolve": False, "time_limit": seconds},
+        solver = self._solver(
+            solver="simplex", simplex_dual_edge_weight_strategy=_DEVEX, presolve="off", time_limit=seconds
         )
-        if result.x is None or result.fun is None:
+        solver.run()
+        if solver.getModelStatus() != highspy.HighsModelStatus.kOptimal:
             return Solution(None, 0, False)
-        return Solution(usage @ result.x, result.fun * self._unit, True)
+        return Solution(self._shares(solver), solver.getInfo().objective_function_value * self._unit, True)
 
     def solve(self, seconds: float, node_limit: int) -> Solution:
-        upper = np.array(self._upper)
-        result = milp(
-            self._costs @ (usage := self._usage()),
-            integrality=np.ones(self._width, int),
-            bounds=Bounds(0, 1),
-            constraints=LinearConstraint(self._matrix(), np.where(self._equal, upper, -np.inf), upper),
-            options={"mip_rel_gap": 0, "node_limit": node_limit, "time_limit": seconds},
-        )
-        if result.x is None:
+        solver = self._solver(mip_rel_gap=0.0, mip_max_nodes=node_limit, time_limit=seconds)
+        integers = np.full(self._width, int(highspy.HighsVarType.kInteger), np.uint8)
+        solver.changeColsIntegrality(self._width, np.arange(self._width, dtype=np.int32), integers)
+        solver.run()
+        if (info := solver.getInfo()).primal_solution_status != highspy.kSolutionStatusFeasible:
             return Solution(None, 0, False)
-        return Solution((usage @ result.x).round(), (result.mip_dual_bound or 0) * self._unit, result.success)
+        finished = solver.getModelStatus() == highspy.HighsModelStatus.kOptimal
+        return Solution(self._shares(solver).round(), max(info.mip_dual_bound, 0) * self._unit, finished)
 
     def forbid_cycle(self, eclasses: Collection[int]) -> None:
         """If any of these e-classes is used, one of them is computed without the others."""
@@ -227,19 +217,36 @@ class Program:
             self._row(columns, [flow[index] for index in self._options_of[eclass]], equal=True)
         return flow
 
-    def _matrix(self) -> csr_array:
-        lengths = np.array(self._lengths)
-        signs = np.repeat(np.tile([1.0, -1.0], len(self._upper)), lengths)
-        starts = np.concatenate([[0], np.cumsum(lengths)[1::2]])
-        matrix = csr_array((signs, np.array(self._entries), starts), shape=(len(self._upper), self._width))
-        matrix.sum_duplicates()
-        return matrix
+    def _solver(self, **options: float | str) -> highspy.Highs:
+        """HiGHS with the relaxed program. scipy wraps it too, but takes long to import."""
+        solver = highspy.Highs()  # type: ignore[no-untyped-call, unused-ignore]
+        for name, value in {"output_flag": False, **options}.items():
+            solver.setOptionValue(name, value)
+        owners, columns = self._usage()
+        solver.addVars(self._width, np.zeros(self._width), np.ones(self._width))
+        costs = np.bincount(columns, self._costs[owners], self._width).astype(float)
+        solver.changeColsCost(self._width, np.arange(self._width, dtype=np.int32), costs)
+        upper = np.array(self._upper, float)
+        starts, entries, values = self._matrix()
+        solver.addRows(len(upper), np.where(self._equal, upper, -np.inf), upper, len(values), starts, entries, values)
+        return solver
 
-    def _usage(self) -> csr_array:
-        """The matrix that takes the columns' values to the options'."""
-        columns = np.array(self._chosen(range(len(self._columns))))
-        starts = np.cumsum([0, *map(len, self._columns)])
-        return csr_array((np.ones(len(columns)), columns, starts), shape=(len(self._columns), self._width))
+    def _matrix(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where each row starts, and each entry's column and value. A row holds a column only once."""
+        parts = np.repeat(np.arange(len(self._lengths)), self._lengths)
+        cells, cell_of = np.unique(parts // 2 * self._width + self._entries, return_inverse=True)
+        values = np.bincount(cell_of, np.where(parts % 2, -1.0, 1.0))
+        rows, columns = np.divmod(cells[values != 0], self._width)
+        return np.searchsorted(rows, np.arange(len(self._upper))), columns, values[values != 0]
+
+    def _usage(self) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of an option and one of its columns."""
+        options = range(len(self._columns))
+        return np.repeat(options, list(map(len, self._columns))), np.array(self._chosen(options))
+
+    def _shares(self, solver: highspy.Highs) -> np.ndarray:
+        owners, columns = self._usage()
+        return np.bincount(owners, np.array(solver.getSolution().col_value)[columns])
 
     def _chosen(self, indices: Iterable[int]) -> list[int]:
         return [column for index in indices for column in self._columns[index]]

@@ -4,10 +4,6 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-
 from eqsat_opt.extract.problem import Choice, Infeasible, Option, Problem
 
 
@@ -70,13 +66,27 @@ def follow(problem: Problem, picks: Mapping[int, int]) -> Choice:
 
 
 def cycles(edges: Iterable[tuple[int, int]]) -> list[list[int]]:
-    """The strongly connected components of more than one vertex."""
-    vertices, ends = np.unique(np.array(list(edges), int).reshape(-1), return_inverse=True)
-    if not len(vertices):
-        return []
-    graph = coo_array((np.ones(len(ends) // 2), (ends[::2], ends[1::2])), shape=(len(vertices), len(vertices)))
-    _, labels = connected_components(graph, connection="strong")
-    found = defaultdict(list)
-    for position in np.flatnonzero(np.bincount(labels)[labels] > 1):
-        found[labels[position]].append(int(vertices[position]))
-    return list(found.values())
+    """The strongly connected components of more than one vertex, by Kosaraju's two walks. scipy's is slow to import."""
+    forward, backward = defaultdict(list), defaultdict(list)
+    for start, end in edges:
+        forward[start].append(end)
+        backward[end].append(start)
+    seen: set[int] = set()
+    finished = [vertex for root in forward for vertex in _postorder(root, forward, seen)]
+    seen.clear()
+    components = (_postorder(root, backward, seen) for root in reversed(finished))
+    return sorted(sorted(component) for component in components if len(component) > 1)
+
+
+def _postorder(root: int, successors: Mapping[int, Sequence[int]], seen: set[int]) -> list[int]:
+    """The vertices that the root leads to and that are not yet `seen`, each as the walk leaves it."""
+    order, stack = [], [(root, False)]
+    while stack:
+        vertex, leaving = stack.pop()
+        if leaving:
+            order.append(vertex)
+        elif vertex not in seen:
+            seen.add(vertex)
+            stack.append((vertex, True))
+            stack += [(each, False) for each in successors.get(vertex, ())]
+    return order
