@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import logging
 import os
 import signal
@@ -58,6 +59,8 @@ def run() -> None:
     # Libraries' warnings are about models on the way to the result, and users can do nothing about them.
     logging.basicConfig(handlers=[logging.NullHandler()])
     logging.captureWarnings(not sys.warnoptions)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack the letters of a name.
+        sys.stdout.reconfigure(errors="replace")
     succeeded = False
 
     @atexit.register  # Handlers run in reverse, so those that stop workers and remove files come first.

@@ -128,8 +128,9 @@ class _Contest:
                 require_writable(output, inputs)
         except OSError as error:
             raise EqsatError(f"can't create {error.filename}: {error.strerror}") from error
-        if onnx.serialization.registry.get_format_from_file_extension(path.suffix) not in (None, "protobuf"):
-            self.source = folder / "input.onnx"  # neither the runtime nor every peer reads text
+        is_text = onnx.serialization.registry.get_format_from_file_extension(path.suffix) not in (None, "protobuf")
+        if is_text or not str(path).isprintable():  # Runtimes and peers read neither text nor undecodable names.
+            self.source = folder / "input.onnx"
             require_writable(self.source, inputs)
             save(model, self.source)
 
