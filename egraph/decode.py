@@ -11,8 +11,8 @@ from eqsat_opt.egraph import build
 from eqsat_opt.egraph.relayout import MAX_INDICES
 from eqsat_opt.egraph.terms import ABSENT, Term
 from eqsat_opt.egraph.views import View, is_static, static
-from eqsat_opt.ops import BROADCASTING, OWN_ROWS, ROWS, RUNTIME_ROWS, SKIP_NORMS, SOFTMAXES, kind_of, row_at
-from eqsat_opt.shapes.dims import Dim, product
+from eqsat_opt.ops import BROADCASTING, OWN_ROWS, ROWS, SKIP_NORMS, SOFTMAXES, kind_of, row_at
+from eqsat_opt.shapes.dims import Dim, divide, product
 
 _JOINS = 4
 _SEVERAL_OUTPUTS = ("Split", "TopK", "DynamicQuantizeLinear", *SKIP_NORMS)
@@ -74,8 +74,6 @@ def decode(node: ir.Node, args: Sequence[Term], outputs: Sequence[Term], opset: 
     """A term for each output, or none."""
     kind, attrs = kind_of(node), plain_attributes(node)
     decoder = _DECODERS.get(kind, _described if kind in ROWS and kind not in OWN_ROWS else None)
-    if kind in RUNTIME_ROWS:  # They have no prices yet.
-        return ()
     places = [place for place, value in enumerate(node.outputs) if value.name]
     if decoder is None or attrs is None or (places != [0] and kind not in _SEVERAL_OUTPUTS):
         return ()
@@ -249,7 +247,8 @@ def _pad(node: Node) -> Decoded:
 
 @_decodes("Tile")
 def _tile(node: Node) -> Decoded:
-    return node.term() if "repeats" in node.attrs else None
+    repeats = tuple(map(divide, node.y.shape, node.x.shape))
+    return node.term(node.x, repeats=repeats) if node.opset >= 6 and None not in repeats else None
 
 
 @_decodes("Resize", "Upsample")

@@ -49,10 +49,11 @@ class Layout(NamedTuple):
 def _runs(axis_roles: Sequence[Role], shapes: Sequence[Shape], lead: Shape) -> list[_Run] | None:
     runs: list[_Run] = []
     for axis, (role, size) in enumerate(zip(axis_roles, lead, strict=True)):
-        if role is Role.WHOLE:
-            runs.append(_Run(size, role, (True,) * len(shapes), axis))
+        is_uneven = any(shape[axis] not in (1, size) for shape in shapes)  # Only a run tells which broadcasts.
+        if role is Role.WHOLE or (is_uneven and role is Role.FREE and size != 1):
+            runs.append(_Run(size, Role.WHOLE, (True,) * len(shapes), axis))
             continue
-        if any(shape[axis] not in (1, size) for shape in shapes):
+        if is_uneven:
             return None
         holders = tuple(shape[axis] == size for shape in shapes)
         if size != 1 and runs and (runs[-1].role, runs[-1].holders) == (role, holders):

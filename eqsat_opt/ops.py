@@ -159,7 +159,7 @@ ROWS: dict[str, Row] = {
     "Slice": Row(inputs={"axes": (3, 10)}),
     "Split": Row(default_axis=0),
     "SwiGLU": Row(aligned=(0, 1)),
-    "Tile": Row(per_axis={"repeats": (1,)}, inputs={"repeats": (1, 6)}),
+    "Tile": Row(per_axis={"repeats": (1,)}),
     "TopK": Row(default_axis=-1),
     "Trilu": Row(trailing=2),
     "Upsample": replace(_RESIZE, inputs={"scales": (1, 9)}),

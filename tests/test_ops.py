@@ -51,6 +51,49 @@ def test_a_kind_names_its_node(kind):
     assert ops.kind_of(onnx_ir.node(name, [], domain=domain)) == kind
 
 
+@pytest.mark.parametrize(
+    ("dtype", "call"),
+    [
+        ("float", "com.microsoft.Gelu(t)"),
+        ("float", "com.microsoft.QuickGelu<alpha=1.5>(t)"),
+        ("float", "com.microsoft.FastGelu(t, w)"),
+        ("float", "com.microsoft.BiasGelu(t, w)"),
+        ("float", "com.microsoft.SkipLayerNormalization(t, u, w, w)"),
+        ("float", "com.microsoft.SkipSimplifiedLayerNormalization(t, u, w)"),
+        ("float", "com.microsoft.FusedMatMul<alpha=0.5, transB=1>(t, m)"),
+        ("uint8", "com.microsoft.QLinearSigmoid(t, s, z, s, z)"),
+        ("uint8", "com.microsoft.QLinearAdd(t, s, z, u, s, z, s, z)"),
+        ("uint8", "com.microsoft.QLinearSoftmax<opset=13, axis=0>(t, s, z, s, z)"),
+        ("uint8", "com.microsoft.QLinearConcat<axis=-2>(s, z, t, s, z)"),
+    ],
+)
+def test_transposes_pass_the_ops_of_onnx_runtime(dtype, call):
+    before = parse(f"""
+        <ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]>
+        g ({dtype}[4,3,2] x, {dtype}[4,3,2] v) => ({dtype}[4,3,2] y)
+        <{dtype}[3,4,2] r, float[2] w = {{1, 2}}, float[2,2] m = {{1, 2, 3, 4}}, float s = {{0.01}}, uint8 z = {{0}}> {{
+            t = Transpose<perm=[1,0,2]>(x)  u = Transpose<perm=[1,0,2]>(v)  r = {call}  y = Transpose<perm=[1,0,2]>(r)
+        }}""")
+    after = eqsat_opt.optimize(before, target="portable").to_proto()
+    assert_equivalent(before, after)
+    assert "Transpose" not in op_counts(after)
+    assert {n.op_type for n in after.graph.node if n.domain} == {n.op_type for n in before.graph.node if n.domain}
+
+
+def test_transposes_pass_a_norm_with_omitted_outputs():
+    before = parse("""
+        <ir_version: 8, opset_import: ["": 17, "com.microsoft": 1]>
+        g (float[4,3,2] x, float[4,3,2] v) => (float[4,3,2] y, float[4,3,2] z)
+        <float[3,4,2] r, float[3,4,2] sum, float[2] w = {1, 2}> {
+            t = Transpose<perm=[1,0,2]>(x)  u = Transpose<perm=[1,0,2]>(v)
+            r, "", "", sum = com.microsoft.SkipSimplifiedLayerNormalization(t, u, w)
+            y = Transpose<perm=[1,0,2]>(r)  z = Transpose<perm=[1,0,2]>(sum)
+        }""")
+    after = eqsat_opt.optimize(before, target="portable").to_proto()
+    assert_equivalent(before, after)
+    assert op_counts(after) == {"SkipSimplifiedLayerNormalization": 1}
+
+
 def test_transposes_pass_dynamic_quantization():
     before = parse("""
         <ir_version: 8, opset_import: ["": 17]>

@@ -86,6 +86,12 @@ def _expand(term: Term, dialect: Dialect) -> Iterator[Term]:
         yield node("Expand", term.x, sizes, shape=term.shape)
 
 
+@_spells("Tile")
+def _tile(term: Term, dialect: Dialect) -> Iterator[Term]:
+    if repeats := dialect.sizes(term["repeats"]):
+        yield node("Tile", term.x, repeats, shape=term.shape)
+
+
 @_spells("Resize", "Upsample")
 def _resize(term: Term, dialect: Dialect) -> Iterator[Term]:
     # Runtimes interpolate only over the last two axes, or linearly over the middle two of a channels-last image.
@@ -109,11 +115,13 @@ def _resize(term: Term, dialect: Dialect) -> Iterator[Term]:
 @_spells("Split")
 def _split(term: Term, dialect: Dialect) -> Iterator[Term]:
     root, sizes = _plain(term, dialect), [size for _, size in term["parts"]]
-    if is_static(sizes) and dialect.opset >= 13:
-        root.args = (term.x, literal(sizes))
-    elif is_static(sizes):
-        root.attrs["split"] = tuple(sizes)
-    yield root
+    are_equal = len(set(sizes)) == 1 and not is_static(sizes)
+    if len(root.args) > 1 or "num_outputs" in root.attrs or (dialect.opset < 18 and are_equal):
+        yield root
+    elif dialect.opset >= 13 and (vector := dialect.sizes(sizes, term.x)):
+        yield root.on(term.x, vector)
+    elif dialect.opset < 13 and is_static(sizes):
+        yield root.on(split=tuple(sizes))
 
 
 @_spells("Slice")
@@ -164,6 +172,8 @@ def _gemm(term: Term, dialect: Dialect) -> Iterator[Term]:
 
 @_spells("Conv", "ConvTranspose", "AveragePool", "MaxPool", "LpPool")
 def _window(term: Term, dialect: Dialect) -> Iterator[Term]:
+    if may_be_empty(term.x.shape[1:]) or (term.kind.startswith("Conv") and may_be_empty(term.shape[2:])):
+        return  # Runtimes refuse an empty image, and a kernel that doesn't fit.
     root = _plain(term, dialect)
     if term.kind.startswith("Conv"):
         root.attrs["kernel_shape"] = term.args[1].shape[2:]

@@ -1,5 +1,6 @@
 """Changes to a model that the user asks for. Each works in place and discards any analysis."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import onnx
@@ -7,8 +8,7 @@ import onnx.version_converter
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from eqsat_opt.errors import EqsatError
-from eqsat_opt.model.faults import root_cause
+from eqsat_opt.errors import EqsatError, root_cause
 from eqsat_opt.model.files import clone, to_proto
 from eqsat_opt.model.graphs import Names, is_small, nested_graphs, prepend, unshadow
 from eqsat_opt.model.interface import declared, forget_analysis
@@ -22,7 +22,7 @@ def pin_shapes(model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> None:
     """Fix the named inputs' shapes, and with them the sizes of other inputs and of outputs that follow."""
     forget_analysis(model)
     graph = model.graph
-    sizes: dict[Dim | None, int] = {}
+    pinned: dict[Dim | None, set[int]] = defaultdict(set)
     for name, shape in shapes.items():
         value = _find(name, graph.inputs, "input")
         dims = [None] * len(shape) if value.shape is None else declared_dims(value.shape)
@@ -30,13 +30,14 @@ def pin_shapes(model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> None:
         if clash or len(dims) != len(shape) or any(size < 0 for size in shape):
             raise EqsatError(f"input {name!r} is declared as {value.shape}, so it can't be {list(shape)}")
         for dim, size in zip(dims, shape, strict=True):
-            if dim is not None and sizes.setdefault(dim, size) != size:
-                raise EqsatError(f"dimension {dim} can't be both {sizes[dim]} and {size}")
+            pinned[dim].add(size)
+    # Exporters give one name to sizes that may differ. If the pins do, the name stays open on the other inputs.
+    sizes = {dim: min(found) for dim, found in pinned.items() if dim is not None and len(found) == 1}
     for value in graph.inputs:
         if value.name is not None and value.name in shapes:
             value.shape = ir.Shape(shapes[value.name])
         elif value.shape is not None:
-            _fix_dims(value, [sizes.get(dim) for dim in declared_dims(value.shape)])
+            _fix_dims(value, [dim and sizes.get(dim) for dim in declared_dims(value.shape)])
     infer_shapes(model)
     inferred = [shape_of(value) for value in graph.outputs]
     forget_analysis(model)

@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 import onnx_ir as ir
-from scipy.cluster.hierarchy import DisjointSet
 
+from eqsat_opt.model.disjoint import DisjointSet
 from eqsat_opt.model.graphs import constant_of, is_small, is_used, stored_bytes
 from eqsat_opt.ops import RESHAPES
 from eqsat_opt.shapes.facts import Known

@@ -25,12 +25,17 @@ def test_pinning_reaches_other_inputs_and_the_outputs():
         ({"c": (1,)}, "no input 'c'; it has 'a', 'b'"),
         ({"a": (1, 2)}, "declared as"),
         ({"a": (1, 2, 4)}, "declared as"),
-        ({"a": (1, 2, 3), "b": (2, 2, 3)}, "both 1 and 2"),
     ],
 )
 def test_impossible_pins(shapes, cause):
     with pytest.raises(EqsatError, match=cause):
         pin_shapes(parse(SUM), shapes)
+
+
+def test_pins_may_give_one_name_two_sizes():
+    model = parse(SUM)
+    pin_shapes(model, {"a": (1, 2, 3), "b": (2, 2, 3)})
+    assert [value(model, name).shape[0] for name in "aby"] == [1, 2, 2]
 
 
 def test_layout_changes_keep_names_and_meaning():
