@@ -1,12 +1,11 @@
 """What each offer costs at each operating point."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from eqsat_opt.costs.portable import formula
 from eqsat_opt.costs.signature import CostModel, Price, Signature
@@ -41,12 +40,12 @@ class Costs(NamedTuple):
 def price(offers: Offers, cost_model: CostModel, points: Sequence[Sizes]) -> Costs:
     launches = list(dict.fromkeys(launch for offer in offers.all for launch in offer.launches))
     templates = list(dict.fromkeys(launch.template for launch in launches))
-    runs = _incidence([offer.launches for offer in offers.all], launches)
+    over_launches = _summer([offer.launches for offer in offers.all], launches)
     # An error in the price of what the model does already would be on both sides of the comparison.
     known = {template for offer in offers.all if offer.is_original for template in _templates(offer)}
     unknown = set(templates) - known
-    novel = _incidence([[each for each in _templates(offer) if each in unknown] for offer in offers.all], templates)
-    new_launches = runs.multiply(np.array([not offer.is_original for offer in offers.all])[:, None])
+    over_unknown = _summer([[each for each in _templates(offer) if each in unknown] for offer in offers.all], templates)
+    is_new = np.array([not offer.is_original for offer in offers.all], bool)
 
     columns = []
     for sizes in points:
@@ -55,23 +54,23 @@ def price(offers: Offers, cost_model: CostModel, points: Sequence[Sizes]) -> Cos
         prices = {template: answers[signature] for template, signature in signatures.items()}
         formulas = {template: _portable(signature) for template, signature in signatures.items()}
         chosen = [_price_of(launch, prices) or Price(formulas[launch.template], estimated=True) for launch in launches]
-        micros = runs @ np.array([each.micros for each in chosen], float)
+        micros = over_launches([each.micros for each in chosen])
         for index, loss in _fusion_losses(offers, prices):
             micros[index] += loss
-        estimated = runs @ np.array([each.micros * each.estimated for each in chosen], float)
-        portable = runs @ np.array([formulas[launch.template] for launch in launches], float)
-        doubt = novel @ np.array([max((p.spread for p in prices[each]), default=0) for each in templates], float)
-        doubt[new_launches @ np.array([not prices[launch.template] for launch in launches], float) > 0] = np.inf
+        estimated = over_launches([each.micros * each.estimated for each in chosen])
+        portable = over_launches([formulas[launch.template] for launch in launches])
+        doubt = over_unknown([max((p.spread for p in prices[each]), default=0) for each in templates])
+        doubt[is_new & (over_launches([not prices[launch.template] for launch in launches]) > 0)] = np.inf
         columns.append((micros, estimated, portable, doubt))
     return Costs(*(np.stack(arrays, axis=1) for arrays in zip(*columns, strict=True)))
 
 
-def _incidence(rows: Sequence[Sequence[object]], items: Sequence[object]) -> csr_array:
-    """How often each row holds each item."""
+def _summer(rows: Sequence[Sequence[object]], items: Sequence[object]) -> Callable[[Sequence[float]], Floats]:
+    """From a figure for each item to the sum over each row's items."""
     column = {item: index for index, item in enumerate(items)}
-    entries = [column[item] for row in rows for item in row]
-    starts = np.cumsum([0, *map(len, rows)])
-    return csr_array((np.ones(len(entries)), np.array(entries, int), starts), shape=(len(rows), len(items)))
+    entries = np.array([column[item] for row in rows for item in row], int)
+    owners = np.repeat(np.arange(len(rows)), list(map(len, rows)))
+    return lambda figures: np.bincount(owners, np.array(figures, float)[entries], len(rows)).astype(float)
 
 
 def _templates(offer: Offer) -> list[Template]:
