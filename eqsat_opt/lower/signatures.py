@@ -78,6 +78,8 @@ class Signer:
 
     def whole(self, recipe: Recipe) -> Template | None:
         """None if the recipe has an op that can't be priced: an unknown one, or one whose types are unknown."""
+        if self._ways.dialect.measured and recipe.spelling.is_original and recipe.eclass in self._contents:
+            return self.alias  # Shape arithmetic is too quick to be worth a probe.
         return self.of(recipe.spelling.steps, dict(zip(recipe.spelling.operands, recipe.operands, strict=True)))
 
     def of(self, steps: Sequence[Term], eclasses: dict[Term, int]) -> Template | None:

@@ -139,7 +139,9 @@ def _timed_together(job: Job, models: Sequence[ir.Model], feeds: Sequence[Feeds]
     assert job.prices.target
     with ExitStack() as stack, refusals():
         sources = [stack.enter_context(staged(model)) for model in models]
-        return time_points(sources, job.prices.target, feeds, sessions=3, seconds=seconds)
+        # Sessions differ by where their memory lies, which matters less in a slow model than the time to try several.
+        sessions, rounds = (3, 3) if seconds < _MOST_SECONDS else (1, 5)
+        return time_points(sources, job.prices.target, feeds, sessions=sessions, seconds=seconds, min_rounds=rounds)
 
 
 def _timed_in_parts(
