@@ -40,8 +40,9 @@ def derived(function: Callable[..., Array], *args: Term | Hashable, shape: Shape
     dtype = next(arg.dtype for arg in args if isinstance(arg, Term))
 
     def compute() -> Array:
-        result = function(*(arg.array() if isinstance(arg, Term) else arg for arg in args))
-        return np.asarray(result).astype(dtype.numpy(), copy=False)
+        with np.errstate(all="ignore"):  # Guards look at the result.
+            result = function(*(arg.array() if isinstance(arg, Term) else arg for arg in args))
+            return np.asarray(result).astype(dtype.numpy(), copy=False)
 
     key = (function, *(arg["value"] if isinstance(arg, Term) else arg for arg in args))
     return Term("Constant", (), dtype, shape, {"value": Constant(key, compute)})

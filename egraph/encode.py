@@ -6,18 +6,16 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from eqsat_opt.costs.work import PERMUTES, VIEWS
 from eqsat_opt.egraph import build
 from eqsat_opt.egraph.decode import decode, plain_attributes
 from eqsat_opt.egraph.idioms import Idiom, find_idioms
+from eqsat_opt.egraph.rounding import fragile_nodes
 from eqsat_opt.egraph.saturate import EGraph, Source
-from eqsat_opt.egraph.steps import before_steps
+from eqsat_opt.egraph.spreading import before_mixing
 from eqsat_opt.egraph.terms import ABSENT, Term
 from eqsat_opt.model.graphs import constant_of, operands_of
-from eqsat_opt.prepare.simplify import QUANTIZERS
+from eqsat_opt.ops import QUANTIZERS, VIEW_OPS, kind_of
 from eqsat_opt.shapes.analysis import contents_of, shape_of
-
-VIEW_OPS = VIEWS | PERMUTES
 
 
 class Original(NamedTuple):
@@ -62,7 +60,7 @@ def _ends_quantized(node: ir.Node) -> bool:
 
 def _welded_operands(node: ir.Node) -> list[ir.Value]:
     """The operands across which a change of layout would break up a DequantizeLinear-op-QuantizeLinear unit."""
-    if node.op_type in VIEW_OPS:
+    if kind_of(node) in VIEW_OPS:
         return []
     produced = [(value, p) for value in node.inputs if value and (p := value.producer()) and p.op_type not in VIEW_OPS]
     if _is_quantizer(node) or (node.op_type in ("Relu", "Clip") and _ends_quantized(node)):
@@ -92,8 +90,7 @@ class _Encoder:
     def __init__(self, model: ir.Model, egraph: EGraph, frozen: Container[int]) -> None:
         self.result, self.egraph, self.frozen = Encoded(model), egraph, frozen
         self._biased: dict[ir.Node, Term] = {}
-        self._before_steps = before_steps(model.graph)
-        """Like the nodes of a quantized unit, these may change their layout and nothing else."""
+        self._fragile, self._mixed = fragile_nodes(model), before_mixing(model.graph)
 
     def term(self, value: ir.Value | None) -> Term:
         if value is None:
@@ -106,7 +103,7 @@ class _Encoder:
 
     def spellings(self, node: ir.Node, inner: dict[ir.Value, Term]) -> list[Term]:
         args = tuple(inner[v] if v is not None and v in inner else self.term(v) for v in operands_of(node))
-        return [_typed(node.op_type, value, args, node=node, output=i) for i, value in enumerate(node.outputs)]
+        return [_typed(kind_of(node), value, args, node=node, output=i) for i, value in enumerate(node.outputs)]
 
     def define(self, value: ir.Value, meaning: Term | None, spelling: Term, source: Source) -> None:
         # What is computed from constants but was too large to fold stays a node.
@@ -122,16 +119,17 @@ class _Encoder:
         welded = _welded_operands(node)
         if welded:
             self.result.welded[site] = [self.term(value) for value in welded]
-        source = Source(site, layout_only=bool(welded) or _is_quantizer(node) or node in self._before_steps)
+        in_unit = bool(welded) or _is_quantizer(node)
+        source = Source(site, in_unit=in_unit, fragile=node in self._fragile, mixed=node in self._mixed)
         used = [spelling for spelling, value in zip(spellings, node.outputs, strict=True) if value.name]
         meanings: Sequence[Term] = ()
-        # In a quantized unit, an op that has other spellings keeps its own.
-        keeps_spelling = source.layout_only and node.op_type.startswith(("Gemm", "Global"))
+        # Other spellings would break a quantized unit, or round otherwise.
+        keeps_spelling = (in_unit or source.fragile) and node.op_type.startswith(("Gemm", "Global"))
         if site not in self.frozen and used and node.inputs and not keeps_spelling:
             meanings = decode(node, used[0].args, used, self.result.opset)
             if node.op_type == "Shape" and not node.domain and (dims := contents_of(node.outputs[0])):
                 meanings = [Term("Dims", (), ir.DataType.INT64, (len(dims),), {"dims": dims})]
-        if meanings and not source.layout_only and node.op_type in ("MatMul", "Add"):
+        if meanings and not in_unit and kind_of(node) in ("MatMul", "Add"):
             meanings = self._with_bias(node, meanings[0])
         for i, spelling in enumerate(used):
             self.define(node.outputs[spelling["output"]], meanings[i] if meanings else None, spelling, source)
@@ -143,7 +141,7 @@ class _Encoder:
     def _with_bias(self, node: ir.Node, meaning: Term) -> Sequence[Term]:
         """A MatMul that only a bias reads is one Linear with it, which halves the terms that rules derive from both."""
         for reader in node.outputs[0].consumers():
-            if meaning.kind == "Linear" and _product_under(reader) is node:
+            if meaning.kind == "Linear" and _product_under(reader) is node and node not in self._fragile:
                 (bias,) = (self.term(value) for value in reader.inputs if value is not node.outputs[0])
                 self._biased[reader] = meaning.on(*meaning.args[:2], bias)
                 return ()
@@ -159,7 +157,7 @@ class _Encoder:
             args = tuple(body[v] if v is not None and v in body else self.term(v) for v in node.inputs)
             body[value] = _typed(node.op_type, value, args, **(plain_attributes(node) or {}))
         meaning = Term("Idiom", (x,), x.dtype, x.shape, {"body": body[value], "elementwise": idiom.elementwise})
-        source = Source(site, layout_only=not self._before_steps.isdisjoint(idiom.nodes))
+        source = Source(site, fragile=not self._fragile.isdisjoint(idiom.nodes))
         self.define(value, None if site in self.frozen else meaning, as_written[value], source)
 
 

@@ -70,10 +70,10 @@ class Rule:
     """It writes an op as another. Such rules undo each other, so none applies to what one has led to."""
     depth: int = 20
     """It applies to terms that fewer rewrites than this have led to, changes of layout aside."""
-    least_gain: float = 0.0
-    """The share of the whole model's latency that it must save, because it has a price that latency doesn't show."""
     keeps_units: bool = False
     """It keeps DequantizeLinear-op-QuantizeLinear units whole, so it may match their parts."""
+    mixes_channels: bool = False
+    """Its zero weights carry a NaN to other channels, so it applies only where the result's readers do that anyway."""
     budget: int = 3
     """How often it may add terms for the same nodes of the model. This keeps the e-graph linear in size."""
 

@@ -42,8 +42,12 @@ class Source:
     prototype: int | None = None
     """The term that it repeats in another layout."""
     final: bool = False
-    layout_only: bool = False
-    """It may change its layout and nothing else: it is part of a quantized unit, or its last bit matters."""
+    in_unit: bool = False
+    """It is part of a quantized unit, so it may change its layout and nothing else."""
+    fragile: bool = False
+    """Its last bits matter, so only exact rules apply."""
+    mixed: bool = False
+    """It is the model's own node, and its readers mix its channels."""
 
 
 class Rewrite(NamedTuple):
@@ -204,6 +208,15 @@ class EGraph:
                 if both := self._views[first].then(self._views[second]):
                     self._engine.tell(language.composition, first, second, self._view_number(both))
 
+    def _is_sound(self, rule: Rule, terms: Sequence[Term], sources: Sequence[Source]) -> bool:
+        """The guards that follow from a rule's traits."""
+        may_round = all(term.dtype in self._float_types for term in terms) and not any(s.fragile for s in sources)
+        return (
+            (rule.exact or may_round)
+            and (rule.keeps_units or not any(source.in_unit for source in sources))
+            and (sources[0].mixed or not rule.mixes_channels)
+        )
+
     def _apply(self, index: int, a: int, b: int, c: int, position: int, view: int) -> None:
         rule, numbers = self._rules[index], [n for n in (a, b, c) if n >= 0]
         sources = [self._sources[n] for n in numbers]
@@ -215,9 +228,7 @@ class EGraph:
         if match in self._answered or self._spent[account] >= rule.budget or depth > rule.depth:
             return
         terms = [self._terms[n] for n in numbers]
-        if not rule.exact and any(term.dtype not in self._float_types for term in terms):
-            return
-        if not rule.keeps_units and any(source.layout_only for source in sources):
+        if not self._is_sound(rule, terms, sources):
             return
         if rule.respells and any(name in self._respellings for source in sources for name in source.rules):
             return
@@ -237,9 +248,8 @@ class EGraph:
             return
         self._answered.add(match)
         history = (*dict.fromkeys(name for s in sources for name in s.rules if name != rule.name), rule.name)
-        source = replace(
-            sources[0], rules=history, depth=depth, prototype=a if rule.relayouts else None, final=rule.final
-        )
+        fragile, prototype = any(source.fragile for source in sources), a if rule.relayouts else None
+        source = Source(sources[0].site, history, depth, prototype, rule.final, sources[0].in_unit, fragile)
         size = len(self._terms)
         for i, right in enumerate(rights if isinstance(rights, tuple) else (rights,)):
             left = lefts[i % len(lefts)]

@@ -7,8 +7,8 @@ from eqsat_opt.egraph.build import scatter, take
 from eqsat_opt.egraph.roles import Role, aligned_operands, roles
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import argsort, static
+from eqsat_opt.ops import POOLS
 from eqsat_opt.rules._weights import (
-    POOLS,
     WEIGHTED,
     WINDOWS,
     channel_axis,

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from eqsat_opt.egraph.build import add, contract, reshape, transpose
+from eqsat_opt.egraph.build import add, contract, multiply, reshape, transpose
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import static
+from eqsat_opt.ops import POOLS
+from eqsat_opt.rules._constants import keeps_digits
 from eqsat_opt.shapes.dims import product
 
 WEIGHTED = ("Conv", "ConvTranspose", "Linear")
-POOLS = ("AveragePool", "MaxPool", "LpPool")
 WINDOWS = ("Conv", "ConvTranspose", *POOLS)
 
 
@@ -63,8 +64,16 @@ def with_taps(op: Term, x: Term, new_taps: Term, bias: Term, space: Sequence[int
     return op.on(x, weight, bias, shape=op.resized(channel_axis(op), count * outputs), **attrs)
 
 
-def bias_after(op: Term, shift: Term) -> Term:
-    """The bias with which an unpadded op does what it would do to its input plus a shift of each channel."""
+def bias_after(op: Term, shift: Term) -> Term | None:
+    """The bias with which an unpadded op does what it would do to its input plus a shift of each channel.
+
+    None if the shift would cancel away digits of the result.
+    """
+    if not shift:
+        return op.args[2]
     weights = taps(op)
-    pushed = contract("goik,gi->go", weights, reshape(shift, (weights.shape[0], weights.shape[2])))
+    shifts = reshape(shift, (weights.shape[0], weights.shape[2]))
+    if not keeps_digits(shift, multiply(weights, reshape(shifts, (weights.shape[0], 1, weights.shape[2], 1)))):
+        return None
+    pushed = contract("goik,gi->go", weights, shifts)
     return add(op.args[2], reshape(pushed, (product(pushed.shape),)))

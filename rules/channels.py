@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from eqsat_opt.costs.work import LANES
 from eqsat_opt.egraph.build import contract, literal, reshape, scatter, take
 from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import static
 from eqsat_opt.rules._takes import taken
 from eqsat_opt.rules._weights import is_dense, is_depthwise, taps, with_taps
+
+LANES = 16
+"""Floats in the widest vector register."""
 
 
 def _filled(count: int) -> tuple[int, ...] | None:
@@ -34,7 +36,7 @@ def widen_inputs(op: Term) -> Term | None:
     return with_taps(op, take(op.x, 1, channels), scatter(taps(op), 2, range(count), len(channels)), op.args[2])
 
 
-@rule(Op("Conv"), measured=True, budget=2)
+@rule(Op("Conv"), measured=True, mixes_channels=True, budget=2)
 def merge_groups(op: Term) -> tuple[Term, ...] | None:
     """Conv(x, w, groups) = Conv(x, block-diagonal w, fewer groups)"""
     if not op.has_constant_parameters or is_depthwise(op):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 from itertools import product as combinations
+from math import gcd
 
 from eqsat_opt.egraph.build import (
     add,
@@ -90,13 +91,14 @@ def _offsets(op: Term) -> list[Sequence[int]]:
 
 def _spread(weight: Term, offsets: Offsets, window: Sequence[range]) -> Term:
     for axis, (places, span) in enumerate(zip(offsets, window, strict=True), 2):
-        weight = scatter(weight, axis, [place - span.start for place in places], len(span))
+        weight = scatter(weight, axis, [span.index(place) for place in places], len(span))
     return weight
 
 
 def _window(*offsets: Offsets) -> list[range]:
-    """The taps of a kernel without gaps that covers them all, and starts no later than the image does."""
-    return [range(min(0, *map(min, places)), max(map(max, places)) + 1) for places in zip(*offsets, strict=True)]
+    """The taps of the smallest kernel that covers them all."""
+    axes = [sorted({place for own in places for place in own}) for places in zip(*offsets, strict=True)]
+    return [range(axis[0], axis[-1] + 1, gcd(*(place - axis[0] for place in axis)) or 1) for axis in axes]
 
 
 def _windowed(
@@ -111,11 +113,12 @@ def _windowed(
             end = span.stop - stride
         else:
             return None
-        if end <= -stride:
+        if end <= -stride or span.start > 0:
             return None
         ends.append(max(end, 0))
     pads = (*(-span.start for span in window), *ends)
-    return conv(x, weight, bias, space=like.shape[2:], strides=tuple(strides), pads=pads, group=groups(like))
+    geometry = {"strides": tuple(strides), "dilations": tuple(span.step for span in window), "pads": pads}
+    return conv(x, weight, bias, space=like.shape[2:], group=groups(like), **geometry)
 
 
 @rule(Op("Add", Op("Conv", "x"), Op("Conv", "x")))
@@ -125,8 +128,9 @@ def sum_of_kernels(total: Term, first: Term, second: Term) -> Term | None:
     if first.shape != second.shape or any(first[name] != second[name] for name in ("strides", "group")):
         return None
     window = _window(*map(_offsets, both))
-    is_compact = static([product(map(len, window))])[0] <= sum(static([product(kernel(op)) for op in both]))
-    if not (is_compact and all(op.has_constant_parameters for op in both)):
+    # A zero between the taps would read a pixel that neither does, and that may be NaN.
+    read = {place for op in both for place in combinations(*_offsets(op))}
+    if len(read) != product(map(len, window)) or not all(op.has_constant_parameters for op in both):
         return None
     weight = add(*(_spread(op.args[1], _offsets(op), window) for op in both))
     return _windowed(first, first.x, weight, add(first.args[2], second.args[2]), window, first["strides"])
@@ -134,7 +138,7 @@ def sum_of_kernels(total: Term, first: Term, second: Term) -> Term | None:
 
 @rule(Op("Conv", Op("Take")), budget=4)
 def stride_into_conv(op: Term, selection: Term) -> Term | None:
-    """Conv(x[start::step]) = Conv(x) with a longer stride"""
+    """Conv(x[start::step]) = Conv(x) with a longer stride and dilation"""
     axis, steps = selection["axis"] - 2, progression(selection["indices"])
     if axis < 0 or steps is None or not 0 <= steps.start < steps.step or not op.has_constant_parameters:
         return None
@@ -143,8 +147,7 @@ def stride_into_conv(op: Term, selection: Term) -> Term | None:
     offsets, strides = _offsets(op), list(op["strides"])
     offsets[axis] = [steps.start + place * steps.step for place in offsets[axis]]
     strides[axis] *= steps.step
-    window = _window(offsets)
-    return _windowed(op, selection.x, _spread(op.args[1], offsets, window), op.args[2], window, strides)
+    return _windowed(op, selection.x, op.args[1], op.args[2], _window(offsets), strides)
 
 
 @rule(Viewed("Conv"), budget=1)

@@ -18,7 +18,7 @@ from eqsat_opt.egraph.build import (
 from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.egraph.terms import ABSENT, Array, Term
 from eqsat_opt.egraph.views import static
-from eqsat_opt.rules._constants import is_all, is_within, peek
+from eqsat_opt.rules._constants import absorbs, is_all, keeps_digits, peek, stays_in_range
 from eqsat_opt.rules._weights import (
     WEIGHTED,
     bias_after,
@@ -33,18 +33,11 @@ from eqsat_opt.rules._weights import (
 from eqsat_opt.shapes.algebra import may_be_empty
 from eqsat_opt.shapes.dims import product
 
-_MAX_SCALE = 1e8
-_MAX_SHIFT = 1e3
-"""Moving a larger shift past a product, as in (x - mean) * w, would cancel away digits of the result."""
 
-
-def _is_tame(op: Term) -> bool:
-    return is_within(op.args[1], _MAX_SCALE) and is_within(op.args[2], _MAX_SHIFT)
-
-
-def _after(op: Term, scale: Term, shift: Term) -> tuple[Term, Term]:
-    """The scale and shift that do what these do and then the Affine `op`."""
-    return multiply(scale, op.args[1]), add(shift and multiply(shift, op.args[1]), op.args[2])
+def _shift_after(shift: Term, scale: Term, later: Term) -> Term | None:
+    """shift * scale + later, unless that loses digits."""
+    scaled = shift and multiply(shift, scale)
+    return None if (scale and not keeps_digits(shift, scaled)) or absorbs(scaled, later) else add(scaled, later)
 
 
 def _channel_vectors(op: Term, axis: int) -> tuple[Term, Term] | None:
@@ -59,13 +52,12 @@ def as_affine(op: Term) -> Term | None:
     if op.kind == "Neg":
         return affine(op.x, minus)
     x, constant = op.args if op.kind == "Div" else op.args[::-1]
-    if (values := peek(constant)) is None or x.shape != op.shape:
+    if peek(constant) is None or x.shape != op.shape:
         return None
     if op.kind == "Sub":
         return affine(x, minus, constant)
-    sizes = np.abs(values.astype(np.float64))
-    tame = np.all((sizes >= 1 / _MAX_SCALE) & (sizes <= _MAX_SCALE))
-    return affine(x, derived(np.reciprocal, constant, shape=constant.shape)) if tame else None
+    inverse = derived(np.reciprocal, constant, shape=constant.shape)
+    return affine(x, inverse) if stays_in_range(constant, inverse) else None
 
 
 def _gain(scale: Array, variance: Array, epsilon: float) -> Array:
@@ -76,36 +68,38 @@ def _gain(scale: Array, variance: Array, epsilon: float) -> Array:
 def batch_norm_is_affine(op: Term) -> Term | None:
     """BatchNorm(x) = x * gain + (bias - mean * gain), with gain = scale / sqrt(variance + epsilon)"""
     x, scale, bias, mean, variance = op.args
-    if (
-        not op.has_constant_parameters
-        or any(arg.dtype != op.dtype for arg in op.args)
-        or not is_within(mean, _MAX_SHIFT)
-    ):
+    if not op.has_constant_parameters or any(arg.dtype != op.dtype for arg in op.args):
         return None
     gain = derived(_gain, scale, variance, op.attrs.get("epsilon", 1e-5), shape=scale.shape)
-    shift = add(bias, multiply(multiply(mean, gain), literal(-1, op.dtype)))
+    offset = multiply(multiply(mean, gain), literal(-1, op.dtype))
+    if not keeps_digits(mean, offset):
+        return None
+    shift = add(bias, offset)
     return affine(x, along(gain, 1, op.rank), along(shift, 1, op.rank))
 
 
 @rule(Op("Affine", Op(["Affine", "Norm"])))
 def affine_of_affine(outer: Term, inner: Term) -> Term | None:
     """(x * a + b) * c + d = x * (a * c) + (b * c + d), also where x * a + b ends a norm"""
-    if not (is_within(outer.args[1], _MAX_SCALE) and (_is_tame(inner) or not outer.args[1])):
-        return None
-    merged = [trimmed(constant) for constant in _after(outer, *inner.args[1:])]
     largest = max(np.prod(arg.shape) for op in (outer, inner) for arg in op.args[1:])  # type: ignore[arg-type]
-    is_no_larger = all(np.prod(constant.shape) <= largest for constant in merged)  # type: ignore[arg-type]
-    return inner.on(inner.x, *merged) if is_no_larger and is_within(outer.args[2], _MAX_SHIFT) else None
+    products = [multiply(constant, other) for constant in inner.args[1:] for other in outer.args[1:]]
+    if any(np.prod(each.shape) > largest for each in products):  # type: ignore[arg-type]
+        return None
+    shift = _shift_after(inner.args[2], *outer.args[1:])
+    if shift is None or not stays_in_range(inner.args[1], outer.args[1]):
+        return None
+    return inner.on(inner.x, trimmed(multiply(inner.args[1], outer.args[1])), trimmed(shift))
 
 
 @rule(Op("Affine", Op(WEIGHTED)))
 def affine_into_producer(outer: Term, op: Term) -> Term | None:
     """Conv(x, w, b) * s + t = Conv(x, w * s, b * s + t), for each channel; ConvTranspose and Linear too"""
     vectors = _channel_vectors(outer, channel_axis(op))
-    if vectors is None or not op.has_constant_parameters or not is_within(outer.args[1], _MAX_SCALE):
+    if vectors is None or not op.has_constant_parameters or not stays_in_range(op.args[1], vectors[0]):
         return None
-    scale, shift = vectors
-    bias = add(op.args[2] and multiply(op.args[2], scale), shift)
+    scale = vectors[0]
+    if (bias := _shift_after(op.args[2], *vectors)) is None:
+        return None
     if not scale:
         return op.on(op.x, op.args[1], bias)
     weights = taps(op)
@@ -116,12 +110,14 @@ def affine_into_producer(outer: Term, op: Term) -> Term | None:
 def affine_into_reader(op: Term, inner: Term) -> Term | None:
     """Conv(x * s + t, w, b) = Conv(x, w * s, b + w @ t), where t = 0 or no padding shows; Linear too"""
     vectors = _channel_vectors(inner, channel_axis(op))
-    if vectors is None or not op.has_constant_parameters or not _is_tame(inner) or (vectors[1] and is_padded(op)):
+    if vectors is None or not op.has_constant_parameters or (vectors[1] and is_padded(op)):
         return None
     scale, shift = vectors
+    if not stays_in_range(op.args[1], scale) or (bias := bias_after(op, shift)) is None:
+        return None
     weights = taps(op)
     scaled = multiply(weights, reshape(scale, (weights.shape[0], 1, weights.shape[2], 1)))
-    return with_taps(op, inner.x, scaled, bias_after(op, shift))
+    return with_taps(op, inner.x, scaled, bias)
 
 
 @rule(Op(["Relu", "LeakyRelu"], Op("Affine")))
@@ -129,14 +125,16 @@ def scale_passes_relu(relu: Term, inner: Term) -> Term | None:
     """Relu(x * s) = Relu(x) * s, for s > 0"""
     x, scale, shift = inner.args
     values = peek(scale)
-    return affine(relu.on(x), scale) if not shift and values is not None and np.all(values > 0) else None
+    fits = not shift and values is not None and np.all(values > 0) and stays_in_range(scale)
+    return affine(relu.on(x), scale) if fits else None
 
 
 @rule(Op("Affine", Op("MatMul")))
 def scale_enters_product(outer: Term, op: Term) -> Term | None:
     """(A @ B) * s = (A * s) @ B"""
     _, scale, shift = outer.args
-    fits = scale and not shift and product(scale.shape) == 1 and _is_tame(outer) and not op.x.is_constant
+    by_rows = scale.shape[-1:] in ((), (1,)) and (product(scale.shape) == 1 or op.x.shape[:-1] == op.shape[:-1])
+    fits = scale and not shift and by_rows and stays_in_range(scale) and not op.x.is_constant
     return op.on(affine(op.x, scale)) if fits else None
 
 
@@ -159,7 +157,17 @@ def pad_into_conv(op: Term, pad: Term) -> Term | None:
 
 @rule(Op("Pad", Op("Conv")))
 def pad_into_producer(pad: Term, op: Term) -> Term | None:
-    """Pad(Conv(x, w), 0) = Conv(x, w with zero filters), and with padding if it is 1x1 and has no bias"""
+    """Pad(Conv(x, w), 0) = Conv(x, w) with padding, if it is 1x1 and has no bias"""
+    return _padded(op, pad) if pad.shape[1] == op.shape[1] else None
+
+
+@rule(Op("Pad", Op("Conv")), mixes_channels=True)
+def pad_into_filters(pad: Term, op: Term) -> Term | None:
+    """Pad(Conv(x, w), 0) = Conv(x, w with zero filters)"""
+    return _padded(op, pad) if pad.shape[1] != op.shape[1] else None
+
+
+def _padded(op: Term, pad: Term) -> Term | None:
     if (zeros := _added_zeros(pad)) is None or not is_dense(op):
         return None
     (before, after), border = zeros
@@ -183,6 +191,8 @@ def affine_is_batch_norm(op: Term) -> Term | None:
     """x * s + t = BatchNorm(x, s, t, mean=0, variance=1), in one pass"""
     vectors = _channel_vectors(op, 1) if op.rank >= 2 else None
     if vectors is None or not all(vectors) or product(op.args[1].shape) * product(op.args[2].shape) == 1:
+        return None
+    if not stays_in_range(op.args[1]):  # Runtimes multiply the mean by it.
         return None
     # Some runtimes refuse an epsilon of 0. These two add up to 1 in every float type.
     mean, variance = (literal(np.full(vectors[0].shape, value), op.dtype) for value in (0, 1 - 2**-8))

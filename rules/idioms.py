@@ -86,6 +86,8 @@ def prelu_is_max(op: Term) -> Term | None:
     """PRelu(x, slope) = Max(x, x * slope), for slope <= 1"""
     if (slopes := peek(op.args[1])) is None or op.x.shape != op.shape or not np.all(slopes <= 1):
         return None
+    if not np.all(slopes):  # An infinity times 0 is NaN.
+        return None
     return node("Max", op.x, affine(op.x, op.args[1]))
 
 

@@ -1,15 +1,13 @@
 """Linear maps commute, split and merge."""
 
-from functools import reduce
 from itertools import accumulate
 
-import numpy as np
-
-from eqsat_opt.egraph.build import add, concat, contract, literal, matmul, multiply, reshape, take, transpose
+from eqsat_opt.egraph.build import add, concat, contract, multiply, reshape, take
 from eqsat_opt.egraph.roles import Role, roles
 from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.egraph.terms import ABSENT, Term
 from eqsat_opt.egraph.views import is_static, static
+from eqsat_opt.rules._constants import stays_in_range
 from eqsat_opt.rules._weights import (
     bias_after,
     channel_axis,
@@ -26,8 +24,6 @@ from eqsat_opt.shapes.dims import product
 MIXERS = ("Conv", "Linear")
 AVERAGES = ("AveragePool", "ReduceMean", "Resize", "Upsample")
 _MOST_PARTS = 8
-_LONGEST_SIDE = 256
-"""Resizing by a matrix takes work in proportion to the side."""
 
 
 def _commute(mixer: Term, average: Term) -> bool:
@@ -63,26 +59,6 @@ def average_last(mixer: Term, average: Term) -> Term | None:
     return average.on(mixer.on(average.x, shape=average.x.resized(axis, mixer.shape[axis])), shape=mixer.shape)
 
 
-def _interpolation(resize: Term, axis: int) -> Term:
-    """The matrix that resizes one axis from the left: the same Resize of an identity, which the runtime folds."""
-    (size,) = static([resize.x.shape[axis]])
-    eye, scales = literal(np.eye(size)[None, None], resize.dtype), (1.0, 1.0, resize["scales"][axis], 1.0)
-    return reshape(resize.on(eye, shape=(1, 1, resize.shape[axis], size), scales=scales), (resize.shape[axis], size))
-
-
-@rule(Op(["Resize", "Upsample"]), measured=True, final=True)
-def resize_is_products(op: Term) -> Term | None:
-    """Resize(x) = A @ x @ B, where it interpolates an image of fixed size"""
-    if op.rank != 4 or op["scales"][:2] != (1, 1) or op.attrs.get("mode", "nearest") == "nearest" or "roi" in op.attrs:
-        return None
-    if not is_static(sides := op.x.shape[2:] + op.shape[2:]) or max(static(sides[:2])) > _LONGEST_SIDE:
-        return None
-    # ONNX Runtime copies an image whose size stays, whatever the scales.
-    if any((op.shape[axis] == op.x.shape[axis]) != (op["scales"][axis] == 1) for axis in (2, 3)):
-        return None
-    return matmul(_interpolation(op, 2), matmul(op.x, transpose(_interpolation(op, 3), (1, 0))))
-
-
 @rule(Op(MIXERS, Op("Concat")), budget=2)
 def sum_over_concat(op: Term, joined: Term) -> Term | None:
     """Conv(Concat(a, b), w) = Conv(a, first part of w) + Conv(b, the rest of w); Linear too"""
@@ -95,7 +71,13 @@ def sum_over_concat(op: Term, joined: Term) -> Term | None:
     biases = [ABSENT] * (len(parts) - 1) + [op.args[2]]
     spans = (range(end - size, end) for size, end in zip(static(sizes), accumulate(static(sizes)), strict=True))
     terms = zip(parts, spans, biases, strict=True)
-    return reduce(add, (with_taps(op, part, take(taps(op), 2, span), bias) for part, span, bias in terms))
+    return _total([with_taps(op, part, take(taps(op), 2, span), bias) for part, span, bias in terms])
+
+
+def _total(addends: list[Term]) -> Term:
+    """By pairs, so that the phases of a strided image can merge along one axis and then the other."""
+    half = len(addends) // 2
+    return add(_total(addends[:half]), _total(addends[half:])) if half else addends[0]
 
 
 @rule(Op(MIXERS, Op(MIXERS)), budget=4)
@@ -109,8 +91,10 @@ def merge_in_series(outer: Term, inner: Term) -> Term | None:
     merged = contract("gomj,gmik->goijk", taps(outer), taps(inner))
     if 4 * _size(merged) > 5 * (_size(taps(outer)) + _size(taps(inner))):
         return None
+    if not stays_in_range(outer.args[1], inner.args[1]) or (bias := bias_after(outer, inner.args[2])) is None:
+        return None
     weights = reshape(merged, (*merged.shape[:3], product(kernel(wide))))
-    return with_taps(wide, inner.x, weights, bias_after(outer, inner.args[2])).on(shape=outer.shape)
+    return with_taps(wide, inner.x, weights, bias).on(shape=outer.shape)
 
 
 def _size(constant: Term) -> int:

@@ -28,8 +28,11 @@ def sum_is_product(op: Term) -> Term | None:
     """ReduceSum(x) = ones @ x, and likewise ReduceMean"""
     if (sizes := _columns(op)) is None or (count := sizes[1]) > _LONGEST_AXIS:
         return None
-    weights = literal(np.full((1, count), 1 if op.kind == "ReduceSum" else 1 / count), op.dtype)
-    return reshape(matmul(weights, reshape(op.x, sizes)), op.shape)
+    # The mean of equal whole numbers is exact only if the weights are.
+    divides = op.kind == "ReduceMean" and count.bit_count() > 1
+    weights = literal(np.full((1, count), 1 if op.kind == "ReduceSum" or divides else 1 / count), op.dtype)
+    total = reshape(matmul(weights, reshape(op.x, sizes)), op.shape)
+    return node("Div", total, literal(count, op.dtype)) if divides else total
 
 
 @rule(Op(["ReduceL2", "ReduceSumSquare"]), measured=True, final=True, in_every_layout=True)

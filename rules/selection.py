@@ -6,9 +6,9 @@ from eqsat_opt.egraph.build import take
 from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import is_static, static
-from eqsat_opt.ops import BROADCASTING, ELEMENTWISE, ROWS, UNARY
+from eqsat_opt.ops import BROADCASTING, ELEMENTWISE, POOLS, ROWS, UNARY
 from eqsat_opt.rules._takes import reading_take, taken, undoing
-from eqsat_opt.rules._weights import POOLS, WEIGHTED, WINDOWS, channel_axis, is_dense
+from eqsat_opt.rules._weights import WEIGHTED, WINDOWS, channel_axis, is_dense
 
 
 @rule(Op("Split"), exact=True)

@@ -12,10 +12,13 @@ def _skips_pixels(op: Term) -> bool:
 
 
 def _subsampled(x: Term, like: Term) -> Term:
-    """The pixels of x that `like` reads. Unlike a Slice, a pool over one pixel stays in the runtime's own layout."""
+    """The pixels of x that `like` reads. Unlike a Slice, a pool over one pixel stays in the runtime's own layout.
+
+    A MaxPool would too, but it turns a NaN into the lowest number.
+    """
     ones = (1,) * (x.rank - 2)
     attrs = {"kernel_shape": ones, "dilations": ones, "strides": like["strides"], "pads": (0,) * 2 * len(ones)}
-    return Term("MaxPool", (x,), x.dtype, (*x.shape[:2], *like.shape[2:]), attrs)
+    return Term("AveragePool", (x,), x.dtype, (*x.shape[:2], *like.shape[2:]), attrs)
 
 
 @rule((Op("Conv", "x"),) * 2, budget=1)
@@ -29,7 +32,7 @@ def subsample_once(first: Term, second: Term) -> tuple[Term, ...] | None:
     return tuple(op.on(_subsampled(op.x, op), strides=kernel(op)) for op in both)
 
 
-@rule(Op("MaxPool", Op([*ELEMENTWISE, "BatchNormalization", "Conv"])), depth=10)
+@rule(Op(["AveragePool", "MaxPool"], Op([*ELEMENTWISE, "BatchNormalization", "Conv"])), depth=10)
 def subsample_first(pool: Term, op: Term) -> Term | None:
     """Subsample(f(x)) = f(Subsample(x)) for a pointwise f, and Subsample(Conv(x)) = Conv(x) with a longer stride"""
     if not _skips_pixels(pool) or not op.attrs.get("elementwise", True):

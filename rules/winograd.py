@@ -13,7 +13,7 @@ from eqsat_opt.rules._tiles import by_tiles
 from eqsat_opt.rules._weights import has_unit, is_dense
 
 
-@rule(Op("Conv"), measured=True, final=True, least_gain=0.05, budget=2)
+@rule(Op("Conv"), measured=True, final=True, budget=2)
 def winograd_tiles(op: Term) -> tuple[Term, ...] | None:
     """Conv(x, w) = A @ ((G @ w) * (B @ tiles of x)), with fewer multiplications"""
     if op.rank != 4 or not (is_dense(op) and has_unit(op, "strides") and is_static(op.x.shape[1:] + op.shape[1:])):

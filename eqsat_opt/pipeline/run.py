@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
+from eqsat_opt.egraph.rounding import mark_bodies
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.lower.objective import GROWTH_LIMIT
 from eqsat_opt.model.files import clone
@@ -60,6 +61,7 @@ def prepare(job: Job) -> Outcome:
     outcome = Outcome(job, model, ceiling=file_bytes(model) + job.room, limit=limit)
     if not has_bodies(model):
         return outcome
+    mark_bodies(model)
     room, bodies = job.room, Bodies(job, model)
 
     def optimize_body(body: Body) -> ir.Model:

@@ -14,6 +14,7 @@ from eqsat_opt.egraph.saturate import EGraph, Limits, Source
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.lower.emit import emit
 from eqsat_opt.lower.objective import Plan
+from eqsat_opt.lower.units import dequantize_last
 from eqsat_opt.lower.ways import Ways
 from eqsat_opt.shapes.dim_arithmetic import DimBuilder
 from eqsat_opt.shapes.dims import Sizes
@@ -77,7 +78,10 @@ class Candidate:
 
     @cached_property
     def _emitted(self) -> tuple[ir.Model, dict[ir.Node, Source]]:
-        return emit(self.search.encoded, self.search.saturated.eclass, self.plan.recipes)
+        model, sources = emit(self.search.encoded, self.search.saturated.eclass, self.plan.recipes)
+        model.graph.meta.update(self.search.model.graph.meta)
+        dequantize_last(model, sources)
+        return model, sources
 
     @property
     def model(self) -> ir.Model:

@@ -21,9 +21,13 @@ CASES = [
     ),
     *rule_cases(
         "merge-groups",
-        "float[1,16,2,2] x, float[16,4,1,1] w, float[16,1,1,1] w2",
-        fires="y = Conv<group=4>(x, w)",
-        stays="y = Conv<group=16>(x, w2)",
+        "float[1,16,2,2] x, float[16,4,1,1] w, float[16,1,1,1] w2, float[2,16,1,1] w3",
+        fires="a = Conv<group=4>(x, w); b = Relu(a); y = Conv(b, w3)",
+        stays=[
+            "a = Conv<group=16>(x, w2); y = Conv(a, w3)",
+            "a = Conv<group=4>(x, w); y = Relu(a)",
+            "a = Conv<group=4>(x, w); y = Conv(a, w3); y2 = Conv<group=16>(a, w2)",
+        ],
     ),
 ]
 

@@ -61,14 +61,22 @@ CASES = [
     *rule_cases(
         "pad-into-producer",
         "float[1,4,4,4] x, float[4,4,3,3] w, float[4,4,1,1] wp, float[4] wb",
-        fires=[
-            "a = Conv<pads=[1,0,1,0]>(x, w, wb); y = Pad(a, [0,1,0,0,0,3,0,0])",
-            "a = Conv(x, wp); y = Pad(a, [0,0,1,0,0,2,2,1])",
-        ],
+        fires="a = Conv(x, wp); y = Pad(a, [0,0,1,0,0,0,2,1])",
         stays=[
             "a = Conv(x, wp, wb); y = Pad(a, [0,0,1,0,0,0,2,1])",
             "a = Conv(x, w); y = Pad(a, [0,0,1,0,0,0,2,1])",
-            "a = Conv(x, w); y = Pad(a, [0,1,0,0,0,3,0,0], 1.0)",
+        ],
+    ),
+    *rule_cases(
+        "pad-into-filters",
+        "float[1,4,4,4] x, float[4,4,3,3] w, float[4,4,1,1] wp, float[4] wb, float[2,8,1,1] wm",
+        fires=[
+            "a = Conv<pads=[1,0,1,0]>(x, w, wb); b = Pad(a, [0,1,0,0,0,3,0,0]); y = Conv(b, wm)",
+            "a = Conv(x, wp); b = Pad(a, [0,2,1,0,0,2,2,1]); y = Conv(b, wm)",
+        ],
+        stays=[
+            "a = Conv(x, w); y = Pad(a, [0,1,0,0,0,3,0,0])",
+            "a = Conv(x, w); b = Pad(a, [0,1,0,0,0,3,0,0], 1.0); y = Conv(b, wm)",
         ],
     ),
     *rule_cases(

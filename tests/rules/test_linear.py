@@ -17,19 +17,6 @@ CASES = [
         stays="a = Resize(x, , [1.0,1.0,2.0,2.0]); y = Conv(a, w3)",
     ),
     *rule_cases(
-        "resize-is-products",
-        "float[N,2,4,5] x, float[1,2,H,5] z",
-        fires=[
-            'y = Resize<mode="linear">(x, , [1.0,1.0,4.0,2.5])',
-            'y = Resize<mode="cubic", coordinate_transformation_mode="align_corners">(x, , [1.0,1.0,0.5,1.0])',
-        ],
-        stays=[
-            "y = Resize(x, , [1.0,1.0,2.0,2.0])",
-            'y = Resize<mode="linear">(z, , [1.0,1.0,2.0,2.0])',
-            'y = Resize<mode="linear">(x, , [1.0,1.0,1.1,2.0])',
-        ],
-    ),
-    *rule_cases(
         "sum-over-concat",
         "float[1,2,4,4] x, float[1,2,4,4] z, float[4,4,3,3] w, float[4,2,3,3] w2, float[4] wb",
         fires="a = Concat<axis=1>(x, z); y = Conv(a, w, wb)",

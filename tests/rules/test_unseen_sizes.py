@@ -28,9 +28,9 @@ def test_sizes_computed_in_floats_round_as_before(body):
         np.testing.assert_array_equal(run(after, feeds), run(before, feeds))
 
 
-def test_scales_still_fold_into_a_product_before_a_step():
-    body = "a = MatMul(x, w); b = Mul(a, 255.0); y = Cast<to=2>(b)"
-    result = eqsat_opt.optimize(model("float[4,8] x, float[8,8] w", body), target="portable", check=False)
+def test_scales_still_fold_into_a_network_before_a_step():
+    body = "h = MatMul(x, w); r = Relu(h); a = MatMul(r, w); b = Mul(a, 255.0); y = Cast<to=2>(b)"
+    result = eqsat_opt.optimize(model("float[4,16] x, float[16,16] w", body), target="portable", check=False)
     assert "Mul" not in op_counts(result.to_proto())
 
 
