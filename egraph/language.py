@@ -54,7 +54,9 @@ def touches(call: Call, position: i64Like, tensor: Tensor) -> Unit:
 
 
 @function(egg_fn="matched")
-def matched(rule: i64Like, a: i64Like, b: i64Like, c: i64Like, position: i64Like, view: i64Like) -> Unit: ...
+def matched(
+    rule: i64Like, a: i64Like, b: i64Like, c: i64Like, d: i64Like, position: i64Like, view: i64Like
+) -> Unit: ...
 
 
 @function(egg_fn="in-a-row")
@@ -127,8 +129,8 @@ def load(n: i64, m: i64, op: i64, i: i64, kinds: i64, view: i64) -> Iterator[Rew
 
 
 @ruleset
-def forget_questions(rule_: i64, a: i64, b: i64, c: i64, position: i64, view: i64) -> Iterator[RewriteOrRule]:
-    for question in (matched(rule_, a, b, c, position, view), in_a_row(a, b)):
+def forget_questions(rule_: i64, a: i64, b: i64, c: i64, d: i64, position: i64, view: i64) -> Iterator[RewriteOrRule]:
+    for question in (matched(rule_, a, b, c, d, position, view), in_a_row(a, b)):
         yield rule(question).then(delete(question))
 
 

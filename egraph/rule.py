@@ -12,8 +12,10 @@ from typing import Any
 import egglog
 from egglog import i64, var
 
-from eqsat_opt.egraph.language import Call, Tensor, has_kind, matched, number, touches
+from eqsat_opt.egraph.build import view as viewed
+from eqsat_opt.egraph.language import IDENTITY, Call, Tensor, has_kind, matched, number, touches
 from eqsat_opt.egraph.terms import Term
+from eqsat_opt.egraph.views import View
 
 Kinds = str | Iterable[str]
 
@@ -31,6 +33,13 @@ class Op:
 
     def __init__(self, kinds: Kinds, *operands: "Op | str | None", anywhere: bool = False) -> None:
         self.kinds, self.operands, self.anywhere = _kind_set(kinds), operands, anywhere
+
+
+class Through(Op):
+    """An operand that is any view of such an op's result, or the result itself. A pattern has at most one.
+
+    After the terms, the function gets the operand's position and the `View` from the result to the operand.
+    """
 
 
 class Viewed:
@@ -98,12 +107,20 @@ def kinds_in(pattern: Pattern) -> list[tuple[frozenset[str], bool]]:
     """The kinds of each op in the pattern. The flag leaves out the copies of an op in other layouts."""
     if isinstance(pattern, Viewed):
         return [(pattern.kinds, True)]
-    return [(op.kinds, isinstance(pattern, tuple)) for op in _ops(pattern)]
+    return [(op.kinds, isinstance(pattern, tuple) or _looks_through(pattern)) for op in _ops(pattern)]
+
+
+def _looks_through(pattern: Pattern) -> bool:
+    return not isinstance(pattern, Viewed) and any(isinstance(op, Through) for op in _ops(pattern))
 
 
 @lru_cache(maxsize=1024)
-def to_egglog(index: int, pattern: Pattern, kind_numbers: tuple[int, ...]) -> egglog.RewriteOrRule:
-    """The egglog rule that reports each match of the pattern. `kind_numbers` stand for `kinds_in(pattern)`."""
+def to_egglog(index: int, pattern: Pattern, kind_numbers: tuple[int, ...]) -> list[egglog.RewriteOrRule]:
+    """The egglog rules that report each match of the pattern. `kind_numbers` stand for `kinds_in(pattern)`."""
+    return [_reporter(index, pattern, kind_numbers, by_view) for by_view in sorted({False, _looks_through(pattern)})]
+
+
+def _reporter(index: int, pattern: Pattern, kind_numbers: tuple[int, ...], by_view: bool) -> egglog.RewriteOrRule:
     facts: list[Any] = []
     terms: list[i64] = []
     position, view = var("position", i64), var("view", i64)
@@ -121,6 +138,9 @@ def to_egglog(index: int, pattern: Pattern, kind_numbers: tuple[int, ...]) -> eg
             if operand is not None:
                 tensor = var(f"tensor_{operand if isinstance(operand, str) else next(fresh)}", Tensor)
                 facts.append(touches(call, (position + i if i else position) if op.anywhere else i, tensor))
+                if isinstance(operand, Through) and by_view:
+                    facts.append(tensor == var("result", Tensor).view(view))
+                    tensor = var("result", Tensor)
                 if isinstance(operand, Op):
                     facts.append(touches(match(operand), -1, tensor))
         if op.anywhere:
@@ -134,11 +154,11 @@ def to_egglog(index: int, pattern: Pattern, kind_numbers: tuple[int, ...]) -> eg
     else:
         for root in _roots(pattern):
             match(root)
-        where = (position if any(op.anywhere for op in _ops(pattern)) else 0, 0)
-    if len(terms) > 3:
-        raise ValueError("a pattern has at most three ops")
-    a, b, c = [*terms, i64(-1), i64(-1)][:3]
-    return egglog.rule(*facts).then(matched(index, a, b, c, *where))
+        where = (position if any(op.anywhere for op in _ops(pattern)) else 0, view if by_view else IDENTITY)
+    if len(terms) > 4:
+        raise ValueError("a pattern has at most four ops")
+    a, b, c, d = [*terms, *[i64(-1)] * 3][:4]
+    return egglog.rule(*facts).then(matched(index, a, b, c, d, *where))
 
 
 def _roots(pattern: Op | tuple[Op, ...]) -> tuple[Op, ...]:
@@ -153,9 +173,12 @@ def _ops(pattern: Op | tuple[Op, ...]) -> Iterator[Op]:
                 yield from _ops(operand)
 
 
-def assemble(pattern: Op | tuple[Op, ...], terms: list[Term], position: int) -> tuple[list[Term], list[Term]]:
-    """The matched terms, each with the matched terms as its operands, and those of them that are left sides."""
+def assemble(
+    pattern: Op | tuple[Op, ...], terms: list[Term], position: int, how: View
+) -> tuple[list[Term], list[Term], list[int | View]]:
+    """The matched terms with each other as operands, the left sides among them, and what a `Through` found."""
     result: list[Term] = []
+    found: list[int | View] = []
 
     def build(op: Op) -> Term:
         held = terms[len(result)]
@@ -165,8 +188,11 @@ def assemble(pattern: Op | tuple[Op, ...], terms: list[Term], position: int) -> 
         for i, operand in enumerate(op.operands, position if op.anywhere else 0):
             if isinstance(operand, Op):
                 args[i] = build(operand)
+            if isinstance(operand, Through):
+                found.extend([i, View.reshape(args[i].shape, args[i].shape) if how.is_identity else how])
+                args[i] = viewed(args[i], how)
         term.args = tuple(args)
         return term
 
     roots = [build(op) for op in _roots(pattern)]
-    return result, roots
+    return result, roots, found

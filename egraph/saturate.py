@@ -189,7 +189,8 @@ class EGraph:
     def _rewrite(self, patterns: egglog.Schedule, limits: Limits) -> None:
         for index in [index for index, (_, kinds) in self._waiting.items() if self._occurring.issuperset(kinds)]:
             ruleset = self._layout_patterns if self._rules[index].relayouts else self._other_patterns
-            ruleset.append(to_egglog(index, *self._waiting.pop(index)))
+            for reporter in to_egglog(index, *self._waiting.pop(index)):
+                ruleset.append(reporter)
         self._engine.run(patterns)
         for match in self._engine.rows(language.matched):
             if len(self._terms) < limits.nodes:
@@ -217,8 +218,8 @@ class EGraph:
             and (sources[0].mixed or not rule.mixes_channels)
         )
 
-    def _apply(self, index: int, a: int, b: int, c: int, position: int, view: int) -> None:
-        rule, numbers = self._rules[index], [n for n in (a, b, c) if n >= 0]
+    def _apply(self, index: int, a: int, b: int, c: int, d: int, position: int, view: int) -> None:
+        rule, numbers = self._rules[index], [n for n in (a, b, c, d) if n >= 0]
         sources = [self._sources[n] for n in numbers]
         # A match counts once, whatever layout it was found in: its right side gets other layouts of its own.
         prototypes = [n if s.prototype is None else s.prototype for n, s in zip(numbers, sources, strict=True)]
@@ -242,8 +243,8 @@ class EGraph:
                 return
             lefts, rights = terms, rule.function(terms[0], position, how)
         else:
-            terms, lefts = assemble(rule.pattern, terms, position)
-            rights = rule.function(*terms)
+            terms, lefts, found = assemble(rule.pattern, terms, position, self._views[view])
+            rights = rule.function(*terms, *found)
         if rights is None:
             return
         self._answered.add(match)
