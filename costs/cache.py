@@ -1,16 +1,16 @@
 """Answers that a target gave before. SQLite keeps them whole through a kill, and lets runs share them."""
 
+import functools
 import hashlib
-import os
+import json
 import sqlite3
 from contextlib import suppress
-from pathlib import Path
+from typing import Any
 
-import platformdirs
-
+from eqsat_opt.runtimes.host import cache_folder
 from eqsat_opt.runtimes.identity import Identity
 
-_METHOD = 5
+_METHOD = 6
 """Raise it when figures measured by an earlier version should not be mixed with new ones."""
 
 
@@ -18,16 +18,18 @@ class Cache:
     """Never fails: a damaged file is rebuilt, and where none can be written, nothing is kept."""
 
     def __init__(self, target: Identity) -> None:
-        folder = Path(os.environ.get("EQSAT_OPT_CACHE") or platformdirs.user_cache_dir("eqsat-opt"))
-        self.path = folder / f"{hashlib.sha256(f'{_METHOD} {target}'.encode()).hexdigest()[:16]}.sqlite"
+        self.path = cache_folder() / f"{hashlib.sha256(f'{_METHOD} {target}'.encode()).hexdigest()[:16]}.sqlite"
         self._connection: sqlite3.Connection | None = None
 
-    def get(self, question: str) -> str | None:
+    def get(self, question: str, form: Any) -> Any:
+        """An answer of the type `form`, or None."""
         rows = self._execute("SELECT answer FROM answers WHERE question = ?", question)
-        return rows[0][0] if rows else None
+        with suppress(ValueError):
+            return _validator(form).validate_json(rows[0][0]) if rows else None
+        return None
 
-    def put(self, question: str, answer: str) -> None:
-        self._execute("INSERT OR REPLACE INTO answers VALUES (?, ?)", question, answer)
+    def put(self, question: str, answer: object) -> None:
+        self._execute("INSERT OR REPLACE INTO answers VALUES (?, ?)", question, json.dumps(answer))
 
     def close(self) -> None:
         if self._connection:
@@ -52,3 +54,10 @@ class Cache:
             self._connection.execute("PRAGMA synchronous = OFF")
             self._connection.execute("CREATE TABLE IF NOT EXISTS answers (question TEXT PRIMARY KEY, answer TEXT)")
         return self._connection
+
+
+@functools.cache
+def _validator(form: Any) -> Any:
+    from pydantic import TypeAdapter  # Slow to import.
+
+    return TypeAdapter(form)

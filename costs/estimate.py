@@ -13,7 +13,7 @@ from eqsat_opt.costs.notation import key, parse
 from eqsat_opt.costs.portable import formula
 from eqsat_opt.costs.signature import Price, Signature
 from eqsat_opt.costs.table import CostTable
-from eqsat_opt.costs.work import PRODUCTS, VIEWS
+from eqsat_opt.ops import PRODUCTS, RESHAPES
 
 _NEAR_DOUBT = 0.06
 """The relative error of an estimate from a neighbour that is all but the same. It grows with the distance."""
@@ -70,10 +70,10 @@ class Family:
             micros = baseline(signature) * exp(mean)
             doubt = min(_BLIND_DOUBT, hypot(deviation, _NEAR_DOUBT * sqrt(1 + 2 * distances[known].min())))
             everything = price.native_inputs == model.images
-            native = tuple(
-                i for i in signature.images if price.native_inputs and (everything or i in price.native_inputs)
-            )
-            native_output = price.native_output and len(signature.tensors[-1].shape) == 4
+            ranks = {len(model.operands[index].shape) for index in price.native_inputs}
+            alike = (index for index in signature.images if len(signature.operands[index].shape) in ranks)
+            native = tuple(index for index in alike if everything or index in price.native_inputs)
+            native_output = price.native_output and len(signature.tensors[-1].shape) == len(model.tensors[-1].shape)
             if native or not price.follows:
                 estimates.append(Price(micros, micros * doubt, native, native_output, price.follows, estimated=True))
         return estimates
@@ -115,7 +115,7 @@ class TableCosts:
         micros = baseline(signature) * self._scale
         if signature.crossing and signature.op_types != ("Identity",):
             micros *= 2  # The step isn't known to be absorbed.
-        elif not signature.crossing and signature.op_types[0] in VIEWS:
+        elif not signature.crossing and signature.op_types[0] in RESHAPES:
             micros = min(micros, self._least)
         return (Price(micros, micros * _BLIND_DOUBT, estimated=True),)
 

@@ -6,7 +6,8 @@ from math import log2, prod
 from typing import NamedTuple
 
 from eqsat_opt.costs.signature import Operand, Signature, Step
-from eqsat_opt.costs.work import PRODUCTS, nbytes, work
+from eqsat_opt.costs.work import nbytes, work
+from eqsat_opt.ops import PRODUCTS
 
 _BLOCKS = (4, 8, 16)
 """Vector widths. Kernels tend to have one path for sizes that fill them and another for the rest."""

@@ -1,11 +1,11 @@
 """The runtime's own layout, learned from the graphs that it builds."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import onnx
 
-from eqsat_opt.costs.probes import Probe
+from eqsat_opt.costs.probes import Probe, leading_to
 
 
 class Converter(NamedTuple):
@@ -38,11 +38,11 @@ class Layout(NamedTuple):
     """That of the kernels which work in the layout."""
 
     @classmethod
-    def learn(cls, graphs: list[onnx.GraphProto]) -> "Layout | None":
+    def learn(cls, graphs: Sequence[Sequence[onnx.NodeProto]]) -> "Layout | None":
         """From what became of two chained Convs, at several widths: converters stand at the ends, not between."""
-        if any(len(graph.node) != 4 for graph in graphs):
+        if any(len(graph) != 4 for graph in graphs):
             return None
-        first, one, other, last = ([graph.node[place] for graph in graphs] for place in range(4))
+        first, one, other, last = ([graph[place] for graph in graphs] for place in range(4))
         if one[0].op_type != other[0].op_type or one[0].op_type in (first[0].op_type, last[0].op_type):
             return None
         return cls(Converter.shared_by(first), Converter.shared_by(last), one[0].domain)
@@ -50,9 +50,8 @@ class Layout(NamedTuple):
     def converts(self, node: onnx.NodeProto) -> bool:
         return self.enter.matches(node) or self.leave.matches(node)
 
-    def read(self, probe: Probe, graph: onnx.GraphProto, crossing: bool = False) -> Reading:
+    def read(self, probe: Probe, nodes: list[onnx.NodeProto], crossing: bool = False) -> Reading:
         """With `crossing`, the converters between an anchor and the signature count as its kernels."""
-        nodes = list(graph.node)
         if all(node.domain != self.domain for node in nodes):
             return Reading(tuple(nodes))  # What looks like a converter here is the signature's own Transpose.
 
@@ -75,24 +74,18 @@ class Layout(NamedTuple):
         starts = {}
         for name, index in probe.sources.items():
             starts[index] = name
-            if index in probe.anchored:
+            if index in probe.setup.anchored:
                 foreign += up_to_anchor(users([name]), lambda node: users(node.output))
                 starts[index] = foreign[-1].output[0]
         own = _without(nodes, foreign)
         if crossing:
             return Reading(tuple(own))
 
-        # Only what leads to a result is the signature's.
-        needed = set(probe.results)
-        for node in reversed(own):
-            if needed.intersection(node.output):
-                needed.update(node.input)
-        own = [node for node in own if needed.intersection(node.output)]
-
+        own = leading_to(probe.results, own)
         edges = [node for node in makers(probe.results) if self.leave.matches(node)]
         native_output, native_inputs = bool(edges), []
         for index, name in starts.items():
-            anchored = index in probe.anchored
+            anchored = index in probe.setup.anchored
             direct = [node for node in own if name in node.input]
             converters = [node for node in direct if (self.leave if anchored else self.enter).matches(node)]
             if converters and len(converters) == len(direct):

@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from math import prod
 
 from eqsat_opt.costs.signature import Price, Signature, Step
-from eqsat_opt.costs.work import GATHERS, PERMUTES, VIEWS, work
+from eqsat_opt.costs.work import work
+from eqsat_opt.ops import GATHERS, PERMUTES, RESHAPES
 
 _NODE_MICROS = 1.0
 _BYTES_PER_MICRO = 20_000
@@ -26,7 +27,7 @@ def formula(signature: Signature) -> float:
 def _step_micros(signature: Signature, step: Step) -> float:
     moved, flops = work(signature, step)
     nodes = 1.0
-    if step.op_type in VIEWS:
+    if step.op_type in RESHAPES:
         nodes = 0.25
     elif step.op_type in PERMUTES:  # Dearer than a few Reshapes, however small the tensor, and than a plain copy.
         nodes, moved = 1.5, 2 * moved

@@ -57,11 +57,21 @@ class Signature(NamedTuple):
     @property
     def images(self) -> tuple[int, ...]:
         """The operands that can be in the runtime's own layout."""
-        return tuple(i for i, operand in enumerate(self.operands) if len(operand.shape) == 4 and not operand.constant)
+        return tuple(i for i, each in enumerate(self.operands) if len(each.shape) in (3, 4) and not each.constant)
+
+    @property
+    def results(self) -> range:
+        """The last step's outputs, among `tensors`."""
+        end = len(self.tensors)
+        return range(end - (len(self.steps[-1].outputs) if self.steps else 0), end)
 
     def alone(self, step: Step) -> "Signature":
         """One of the steps as a signature of its own."""
         return self._part((step,), ())
+
+    def beginning(self) -> "Signature":
+        """All but the tail."""
+        return self._replace(steps=self.steps[: -self.tail], tail=1)
 
     def ending(self) -> "Signature":
         """The tail as a signature of its own."""

@@ -2,8 +2,10 @@
 
 from eqsat_opt.costs.notation import key
 from eqsat_opt.costs.signature import Operand, Signature, Step
+from eqsat_opt.costs.work import LANES
 
 _WIDEST_BLOCK = 32
+_WINDOW = ("dilations", "group", "kernel_shape", "pads", "strides")
 
 
 def structure(signature: Signature) -> str:
@@ -42,3 +44,31 @@ def _blurred(operand: Operand) -> Operand:
         if operand.constant:
             shape[0], shape[2:] = _channels(operand.shape[0]), operand.shape[2:]
     return operand._replace(shape=tuple(shape))
+
+
+def outline(chain: Signature) -> str:
+    """Coarser still, without channels and windows. Only a chain with `full_vectors` can rule out fusion for all."""
+
+    def bare(operand: Operand) -> Operand:
+        # Sizes and bounds count only by which of them are zero. Other numbers may make an idiom.
+        values = operand.values and tuple(min(abs(v), 1) if isinstance(v, int) else v for v in operand.values)
+        return operand._replace(shape=tuple(min(dim, 2) for dim in operand.shape), values=values)
+
+    steps = tuple(
+        step._replace(
+            attributes=tuple(pair for pair in step.attributes if pair[0] not in _WINDOW),
+            outputs=tuple(map(bare, step.outputs)),
+        )
+        for step in chain.steps
+    )
+    filters = {step.inputs[1] for step in chain.steps if step.op_type == "Conv"}
+    operands = (each._replace(shape=()) if i in filters else bare(each) for i, each in enumerate(chain.operands))
+    return key(chain._replace(operands=tuple(operands), steps=steps))
+
+
+def full_vectors(chain: Signature) -> bool:
+    """Whether its channels suit any layout, so that a runtime fuses it if it fuses any chain of its outline."""
+    images = (each for each in chain.tensors if len(each.shape) == 4 and not each.constant)
+    return "Conv" not in chain.op_types or (
+        all(image.shape[1] % LANES == 0 for image in images) and not any(map(_is_grouped, chain.steps))
+    )

@@ -6,17 +6,13 @@ from typing import NamedTuple
 from onnx import helper
 
 from eqsat_opt.costs.signature import Operand, Signature, Step
+from eqsat_opt.ops import COPIES, GATHERS, RESHAPES
 
 LANES = 16
 """Floats in the widest vector register."""
-VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
-"""Ops whose output shares its input's memory."""
-PERMUTES = frozenset({"DepthToSpace", "SpaceToDepth", "Transpose"})
-GATHERS = frozenset({"Gather", "GatherElements", "GatherND", "com.microsoft.GatherBlockQuantized"})
-PRODUCTS = frozenset({"Conv", "ConvInteger", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger"})
-_LOOKUPS = frozenset({"RotaryEmbedding", "com.microsoft.EmbedLayerNormalization", "com.microsoft.RotaryEmbedding"})
+LOOKS_UP = GATHERS | {"com.microsoft.GatherBlockQuantized"}
+_EMBEDS = frozenset({"RotaryEmbedding", "com.microsoft.EmbedLayerNormalization", "com.microsoft.RotaryEmbedding"})
 """Ops that compute with a few rows of large tables."""
-_COPIES = PERMUTES | {"Concat", "Expand", "Pad", "Split", "Tile"}
 
 
 class Work(NamedTuple):
@@ -39,20 +35,20 @@ def weight_bytes(signature: Signature) -> int:
 
 
 def work(signature: Signature, step: Step) -> Work:
-    if step.op_type in VIEWS or step.op_type in ("Shape", "Size"):
+    if step.op_type in RESHAPES or step.op_type in ("Shape", "Size"):
         return Work(0, 0)
     tensors = signature.tensors
     inputs = [tensors[index] for index in step.inputs if index is not None]
     written = sum(map(nbytes, step.outputs))
-    if step.op_type in GATHERS or step.op_type == "Slice":  # These read only what they write.
+    if step.op_type in LOOKS_UP or step.op_type == "Slice":  # These read only what they write.
         return Work(2 * written, 0)
-    if step.op_type in _LOOKUPS:
+    if step.op_type in _EMBEDS:
         return Work(3 * written, 3 * prod(step.outputs[0].shape))
-    if step.op_type in _COPIES:
+    if step.op_type in COPIES:
         return Work(written + sum(nbytes(operand) for operand in inputs if operand.values is None), 0)
     if (products := _products(step, inputs)) is not None:
         # A bias is left out, so that one product costs the same as a Conv, a Gemm and a MatMul.
-        read = inputs[:2] if step.op_type in PRODUCTS else inputs
+        read = inputs[:2] if step.op_type in ("Conv", "ConvTranspose", "Gemm") else inputs
         if step.op_type == "com.microsoft.GroupQueryAttention":  # Its rotary tables are only looked up.
             read = [tensors[index] for index in step.inputs[:5] if index is not None]
         return Work(written + sum(map(nbytes, read)), 2 * products)

@@ -8,11 +8,16 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import psutil  # type: ignore[import-untyped, unused-ignore]
+import platformdirs
+import psutil
 
 
 def physical_cores() -> int:
     return psutil.cpu_count(logical=False) or os.cpu_count() or 1
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("EQSAT_OPT_CACHE") or platformdirs.user_cache_dir("eqsat-opt"))
 
 
 def memory_bytes() -> int:

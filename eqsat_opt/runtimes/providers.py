@@ -2,16 +2,20 @@
 
 import functools
 import importlib
+import io
 import pkgutil
-from contextlib import suppress
+from collections.abc import Mapping
+from contextlib import redirect_stdout, suppress
 from types import ModuleType
 from typing import Any
 
 import onnxruntime as ort
 
 from eqsat_opt.errors import EqsatError
+from eqsat_opt.runtimes import host, nvidia
 from eqsat_opt.runtimes.identity import SOFTWARE_ADAPTER
 
+NVIDIA = ("cuda", "tensorrt")
 _SUFFIX = "ExecutionProvider"
 _ERROR = 3
 _PLUGIN_PREFIX = "onnxruntime_ep_"
@@ -19,7 +23,7 @@ _PLUGIN_PREFIX = "onnxruntime_ep_"
 _PACKAGES = {
     "cuda": "onnxruntime-gpu in place of onnxruntime",
     "dml": "onnxruntime-directml in place of onnxruntime",
-    "openvino": "onnxruntime-ep-openvino",
+    "openvino": "onnxruntime-ep-openvino, or use --runtime openvino",
     "qnn": "onnxruntime-qnn",
     "tensorrt": "onnxruntime-gpu in place of onnxruntime",
     "webgpu": "eqsat-opt[webgpu]",
@@ -33,8 +37,10 @@ def short_name(name: str) -> str:
 
 def full_name(name: str) -> str:
     """The runtime's name for a target."""
-    if device := plugin_device(name):
-        return str(device.ep_name)
+    if short_name(name) != "cpu" and (plugin := _plugins().get(short_name(name))):
+        if not _entries(provider := _register(plugin)):
+            raise EqsatError(f"target {name!r} found no device: it needs supported hardware, with its driver")
+        return provider
     available: dict[str, str] = {short_name(provider): provider for provider in ort.get_available_providers()}
     short = short_name(name)
     if short in available:
@@ -47,13 +53,54 @@ def full_name(name: str) -> str:
     raise EqsatError(f"unknown target {name!r}: the installed runtime has {installed}")
 
 
-def plugin_device(name: str) -> Any:
-    """The device of a provider that ships as a plugin; None for a built-in or absent one."""
-    if short_name(name) == "cpu" or (plugin := _plugins().get(short_name(name))) is None:
+def device_id(options: Mapping[str, str]) -> int:
+    if not (given := options.get("device_id", "0")).isdecimal():
+        raise EqsatError(f"device_id must be a whole number, not {given!r}")
+    return int(given)
+
+
+def listed_device(name: str, options: Mapping[str, str]) -> Any:
+    """The entry for the provider's chosen device; None if it lists none."""
+    provider, wanted = full_name(name), device_id(options)
+    entries = _entries(provider)
+    if entries and wanted >= len(entries):
+        raise EqsatError(f"target {name!r} has no device {wanted}: it finds {len(entries)}, numbered from 0")
+    numbered = (entry for entry in entries if entry.ep_options.get("device_id") == str(wanted))
+    return next(numbered, entries[wanted] if entries else None)
+
+
+def register(name: str, options: Mapping[str, str], settings: ort.SessionOptions) -> list[Any] | None:
+    """The `providers` for a session. A plugin is added to its settings instead."""
+    provider = full_name(name)
+    if name != "cpu" and name in _plugins():
+        others = {option: value for option, value in options.items() if option != "device_id"}
+        settings.add_provider_for_devices([listed_device(name, options)], others)
         return None
-    if not (devices := devices_of(_register(plugin))):
-        raise EqsatError(f"target {name!r} found no device: it needs supported hardware, with its driver")
-    return devices[0]
+    if name != "tensorrt":
+        return [(provider, dict(options))]
+    # What TensorRT declines should stay on the card, and its kernels should be tuned only once.
+    (folder := host.cache_folder() / "tensorrt").mkdir(parents=True, exist_ok=True)
+    cache = {"trt_timing_cache_enable": "True", "trt_timing_cache_path": str(folder)}
+    return [(provider, cache | dict(options)), (full_name("cuda"), {"device_id": str(device_id(options))})]
+
+
+@functools.cache
+def load_libraries(name: str) -> str:
+    """CUDA's and cuDNN's, which pip installs where the system doesn't look. Gives what the loader complained of."""
+    with redirect_stdout(io.StringIO()) as printed:
+        if name in NVIDIA:
+            ort.preload_dlls()
+    return " ".join(printed.getvalue().split())
+
+
+def memory_bytes(name: str, options: Mapping[str, str]) -> int | None:
+    """None if the device has no memory of its own, or doesn't tell."""
+    if name in NVIDIA:
+        return nvidia.card(device_id(options)).memory_bytes
+    entry = None if name == "cpu" else listed_device(name, options)
+    facts = entry.device.metadata if entry else {}
+    megabytes = facts.get("DxgiVideoMemory", "").removesuffix(" MB")
+    return int(megabytes) << 20 if megabytes.isdecimal() and facts.get("Discrete") == "1" else None
 
 
 @functools.cache
@@ -74,12 +121,15 @@ def _register(plugin: ModuleType) -> str:
     return str(plugin.get_ep_name())
 
 
-def devices_of(provider: str) -> list[Any]:
+def _entries(provider: str) -> list[Any]:
     return [entry for entry in ort.get_ep_devices() if entry.ep_name == provider]
 
 
-def describe(device: Any) -> str:
-    if device.type == ort.OrtHardwareDeviceType.CPU:
+def describe(entry: Any) -> str:
+    device = entry.device
+    if device.type == ort.OrtHardwareDeviceType.CPU and short_name(entry.ep_name) == "webgpu":
         return SOFTWARE_ADAPTER
     model = device.metadata.get("Description") or f"{device.vendor_id:04x}:{device.device_id:04x}"
-    return f"{device.vendor} {device.type.name} {model}".strip()
+    facts = {**device.metadata, **entry.ep_metadata}
+    drivers = [f"driver {value}" for fact, value in sorted(facts.items()) if "driver" in fact.lower()]
+    return ", ".join([f"{device.vendor} {device.type.name} {model}".strip(), *drivers])

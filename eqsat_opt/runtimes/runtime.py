@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Timed(NamedTuple):
-    """The result of a run that was timed elsewhere, as on a phone."""
+    """The result of a run that was timed elsewhere, as on a phone. It is asked for once, so average it there."""
 
     microseconds: float
     outputs: Sequence[Any] | None = None
@@ -37,9 +37,15 @@ class Session:
         return result.outputs if isinstance(result, Timed) else result
 
     def timer(self, feeds: Mapping[str, Any]) -> Timer:
+        reported: list[float] = []
+
         def run() -> float:
-            micros, result = stopwatch(functools.partial(self._run, feeds))
-            return result.microseconds if isinstance(result, Timed) else micros
+            if not reported:
+                micros, result = stopwatch(functools.partial(self._run, feeds))
+                if not isinstance(result, Timed):
+                    return micros
+                reported.append(result.microseconds)
+            return reported[0]
 
         return run
 

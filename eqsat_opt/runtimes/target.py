@@ -6,17 +6,18 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.runtimes.identity import Identity
-from eqsat_opt.runtimes.onnx_runtime import OnnxRuntime, open_session
+from eqsat_opt.runtimes.onnx_runtime import OnnxRuntime
+from eqsat_opt.runtimes.open_vino import OpenVino
 from eqsat_opt.runtimes.runtime import Runtime, Session
 
-_BUILT_IN: dict[str, Runtime] = {"onnxruntime": OnnxRuntime()}
+_BUILT_IN: dict[str, Runtime] = {"onnxruntime": OnnxRuntime(), "openvino": OpenVino()}
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class Target:
         chosen = name if runtime is None or name in _BUILT_IN else runtime
         return cls.parse(identity.provider, identity.threads, identity.options, chosen)
 
+    @property
+    def is_this_processor(self) -> bool:
+        return self.name == "cpu" and not self.runtime.hardware
+
     def identity(self) -> Identity:
         return self.runtime.identity(self)
 
@@ -71,9 +76,6 @@ class Target:
             raise
         weakref.finalize(session, shutil.rmtree, folder, ignore_errors=True)  # A runtime may read it on each run.
         return session
-
-    def session(self, model: bytes | str | Path, configure: Callable[[Any], None] | None = None) -> Any:
-        return open_session(self, model, configure)
 
 
 def _find_runtime(runtime: str | Runtime) -> Runtime:

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
+from statistics import NormalDist
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
 from eqsat_opt.runtimes.sampler import Budget, Samples, Timer, rotated, sample
 from eqsat_opt.runtimes.target import Target
@@ -118,12 +118,14 @@ def _stable(samples: Samples, tolerance: float) -> bool:
 def _median(values: Samples) -> Estimate:
     """The interval is a pair of order statistics, which assumes nothing about the noise."""
     ordered, count = np.sort(values), len(values)
-    outside = max(0, math.floor((count - ndtri(_QUANTILE) * math.sqrt(count) - 1) / 2))
+    outside = max(0, math.floor((count - NormalDist().inv_cdf(_QUANTILE) * math.sqrt(count) - 1) / 2))
     return Estimate(float(np.median(ordered)), float(ordered[outside]), float(ordered[-1 - outside]))
 
 
 def _mean(values: Sequence[float]) -> Estimate:
     """The geometric mean, with Student's interval."""
+    from scipy.special import stdtrit  # Slow to import.
+
     logs = np.log(values)
     centre = logs.mean()
     margin = stdtrit(len(logs) - 1, _QUANTILE) * logs.std(ddof=1) / math.sqrt(len(logs))

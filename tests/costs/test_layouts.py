@@ -7,35 +7,29 @@ import onnx
 import pytest
 
 import eqsat_opt
-from eqsat_opt.costs import probes
-from eqsat_opt.costs.clocks import DeviceClock, undisturbed
 from eqsat_opt.costs.compose import floats, ints, op, scalar, tensor, then, weight
+from eqsat_opt.costs.device_clock import DeviceClock
 from eqsat_opt.costs.figures import Figure, summarize
+from eqsat_opt.costs.host_clock import HostClock, undisturbed
+from eqsat_opt.costs.inspector import Workplace
 from eqsat_opt.costs.measured import MeasuredCosts
-from eqsat_opt.costs.profiler import Profiler
+from eqsat_opt.costs.profiler import profiler_for
 from eqsat_opt.costs.sessions import Sessions
 from eqsat_opt.costs.signature import Operand
 from eqsat_opt.costs.targets import Target
 from eqsat_opt.runtimes.onnx_runtime import open_session
-from tests.costs.samples import IMAGE, TO_FIRST, TO_LAST, conv
+from tests.costs.samples import ENTER, FOLLOWS, IMAGE, LEAVE, NATIVE, PLAIN, TO_FIRST, TO_LAST, conv, model_of, ways
 from tests.support import model, op_counts
-
-ENTER, LEAVE = (op("Identity", IMAGE)._replace(crossing=side) for side in ("enter", "leave"))
-PLAIN, NATIVE, FOLLOWS = ((), False, False), ((0,), True, False), ((0,), True, True)
-
-
-def ways(profiler, signature):
-    return [(price.native_inputs, price.native_output, price.follows) for price in profiler.prices(signature)]
 
 
 @pytest.fixture(scope="module")
 def cpu(tmp_path_factory):
-    return Profiler(Target(), tmp_path_factory.mktemp("cpu"))
+    return profiler_for(Workplace(Target(), tmp_path_factory.mktemp("cpu")))
 
 
 @pytest.fixture(scope="module")
 def blocked(cpu, tmp_path_factory):
-    if len(Sessions(Target(), tmp_path_factory.mktemp("blocked")).built(probes.build(conv())).node) == 1:
+    if len(Sessions(Workplace(Target(), tmp_path_factory.mktemp("blocked"))).built(conv())) == 1:
         pytest.skip("ONNX Runtime has no blocked layout on this processor")
     return cpu
 
@@ -44,7 +38,7 @@ def blocked(cpu, tmp_path_factory):
 def webgpu_target():
     try:
         target = Target.parse("webgpu")
-        target.load(probes.build(conv()).model)
+        target.load(model_of(conv()))
     except Exception as error:
         pytest.skip(f"no WebGPU here ({error}); `source .ci/webgpu-driver` installs a software driver")
     return target
@@ -52,7 +46,7 @@ def webgpu_target():
 
 @pytest.fixture(scope="module")
 def webgpu(webgpu_target, tmp_path_factory):
-    return Profiler(webgpu_target, tmp_path_factory.mktemp("webgpu"))
+    return profiler_for(Workplace(webgpu_target, tmp_path_factory.mktemp("webgpu")))
 
 
 def test_a_slow_run_moves_the_spread_but_not_the_figure():
@@ -79,7 +73,7 @@ def test_time_without_the_processor_does_not_count():
     ids=lambda value: "+".join(getattr(value, "op_types", [str(value)])),
 )
 def test_cpu_fusion(cpu, chain, fuses):
-    assert cpu.fuses(chain) == fuses
+    assert cpu.fuses([chain]) == [fuses]
 
 
 def test_a_quantized_unit_fuses_with_scales_for_each_channel(cpu):
@@ -91,18 +85,19 @@ def test_a_quantized_unit_fuses_with_scales_for_each_channel(cpu):
     chain = op("DequantizeLinear", IMAGE._replace(dtype=uint8), scale, zero)
     chain = dequantized(chain, weight(32, 32, 1, 1, dtype=int8), weight(32), axis=0)
     chain = dequantized(chain, weight(32, dtype=int32), weight(32), axis=0)
-    assert cpu.fuses(then(then(chain, "Conv", -3, -2, -1), "QuantizeLinear", -1, scale, zero))
+    assert cpu.fuses([then(then(chain, "Conv", -3, -2, -1), "QuantizeLinear", -1, scale, zero)]) == [True]
 
 
 def test_casts_that_cancel_between_neighbours_are_not_timed(cpu, monkeypatch):
     timed = []
-    monkeypatch.setattr(cpu._clock, "time", lambda *probe: timed.extend(probe[-1]) or Figure(1, 0))
-    cpu.prices(op("Tanh", tensor(8, 64, dtype=onnx.TensorProto.FLOAT16)))
+    monkeypatch.setattr(HostClock, "time", lambda *probe: timed.extend(*probe[-1]) or [Figure(1, 0)])
+    cpu.prices([op("Tanh", tensor(8, 64, dtype=onnx.TensorProto.FLOAT16))])
     assert [kernel.op_type for kernel in timed] == ["Tanh"]
 
 
 def test_a_reshape_costs_the_same_at_any_size(cpu):
-    assert cpu.prices(op("Reshape", tensor(512, 512), ints(-1))) == cpu.prices(op("Reshape", tensor(1, 1), ints(-1)))
+    large, small = cpu.prices([op("Reshape", tensor(side, side), ints(-1)) for side in (512, 1)])
+    assert large == small
 
 
 @pytest.mark.parametrize(
@@ -126,17 +121,8 @@ def test_cpu_layout(blocked, signature, expected):
 
 def test_a_residual_fuses_when_it_is_in_the_layout(blocked):
     chain = then(then(conv(), "Add", -1, IMAGE), "Relu", -1)
-    assert blocked.fuses(chain)
+    assert blocked.fuses([chain]) == [True]
     assert ways(blocked, chain) == [((0,), False, False), ((0, 3), True, True)]
-
-
-def test_a_provider_that_hides_its_graph_is_timed_as_plain(tmp_path, monkeypatch):
-    def refuse(self):
-        raise RuntimeError("Unable to serialize model as it contains compiled nodes")
-
-    monkeypatch.setattr(Sessions, "saved", refuse)
-    profiler = Profiler(Target(), tmp_path)
-    assert (ways(profiler, conv()), ways(profiler, ENTER)) == ([PLAIN], [])
 
 
 def test_webgpu_layout(webgpu):
@@ -144,18 +130,24 @@ def test_webgpu_layout(webgpu):
     assert ways(webgpu, op("Elu", IMAGE)) == [PLAIN, FOLLOWS]
     assert ways(webgpu, op("Resize", IMAGE, None, floats(1.0, 1.0, 2.0, 2.0))) == [PLAIN]
     assert ways(webgpu, ENTER) == ways(webgpu, LEAVE) == ways(webgpu, TO_LAST) == [PLAIN]
-    assert webgpu.fuses(then(conv(), "Relu", -1))
+    assert webgpu.fuses([then(conv(), "Relu", -1), then(conv(), "Softmax", -1)]) == [True, False]
 
 
 def test_webgpu_absorbs_transposes_to_and_from_channels_last(webgpu):
     absorbed = TO_FIRST._replace(crossing="enter"), TO_LAST._replace(crossing="leave")
-    assert [price.micros for each in absorbed for price in webgpu.prices(each)] == [0, 0]
+    assert [price.micros for (price,) in webgpu.prices(absorbed)] == [0, 0]
 
 
 def test_webgpu_charges_for_an_op_that_it_hands_back(webgpu, monkeypatch):
     monkeypatch.setattr(DeviceClock, "_round_trip", lambda *_: Figure(1e9, 0))
     kept, handed_back = op("Relu", tensor(4, 4)), op("Det", tensor(4, 4))
-    assert [webgpu.prices(each)[0].micros >= 1e9 for each in (kept, handed_back)] == [False, True]
+    assert [price.micros >= 1e9 for (price,) in webgpu.prices([kept, handed_back])] == [False, True]
+
+
+def test_webgpu_is_timed_with_its_inputs_bound(webgpu_target):
+    session, feeds = webgpu_target.load(model_of(op("Neg", tensor(4)))), {"t0": np.ones(4, np.float32)}
+    assert session.timer(feeds)() > 0
+    assert session.run(feeds)[0].tolist() == [-1] * 4
 
 
 def test_a_software_adapter_is_named_as_one(webgpu_target):

@@ -6,11 +6,11 @@ import onnxruntime as ort
 import pytest
 from onnx import TensorProto
 
-from eqsat_opt.costs import probes
 from eqsat_opt.costs.compose import INT64, ints, op, tensor, then, weight
 from eqsat_opt.costs.estimate import TableCosts
 from eqsat_opt.costs.general import general_signatures
 from eqsat_opt.costs.measured import MeasuredCosts
+from eqsat_opt.costs.memory import Memory, for_weights
 from eqsat_opt.costs.pace import Paced
 from eqsat_opt.costs.signature import Price, Signature, Step
 from eqsat_opt.costs.table import CostTable
@@ -19,7 +19,7 @@ from eqsat_opt.costs.work import total_bytes
 from eqsat_opt.costs.worker import Worker
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.runtimes import providers
-from tests.costs.samples import IMAGE, TO_LAST, conv, table_of
+from tests.costs.samples import IMAGE, TO_LAST, conv, model_of, table_of
 
 RELU, TANH = op("Relu", tensor(8)), op("Tanh", tensor(8))
 
@@ -29,11 +29,13 @@ def asked(monkeypatch):
     """Puts a stand-in for the runtime, and lists the signatures that reach it."""
     signatures = []
 
-    def ask(_, question, signature):
-        signatures.append(signature)
-        return question == "fuses" or Paced((Price(10.0 if len(signature.steps) == 1 else 9.5),))
+    def ask(_, question, some):
+        signatures.extend(some)
+        return [each.op_types[-1] == "Relu" if question == "fuses" else Paced((Price(1000.0),)) for each in some]
 
     monkeypatch.setattr(Worker, "ask", ask)
+    monkeypatch.setattr(Worker, "batch", 1)
+    monkeypatch.setattr(Worker, "memory", lambda _: Memory(cache_bytes=2**24, bytes_per_micro=2**14))
     return signatures
 
 
@@ -41,11 +43,13 @@ def test_prices_from_a_slow_spell_are_doubted_and_later_measured_again(monkeypat
     signatures = [op("Relu", tensor(size)) for size in range(1, 9)]
 
     def profiled(paces):
-        def ask(_, question, *about):
+        def ask(*_):
             pace = next(paces)
-            return pace if question == "pace" else Paced((Price(10 * pace**0.5),), pace)
+            return [Paced((Price(10 * pace**0.5),), pace)]
 
         monkeypatch.setattr(Worker, "ask", ask)
+        monkeypatch.setattr(Worker, "batch", 1)
+        monkeypatch.setattr(Worker, "pace", lambda _: next(paces))
         return [way for (way,) in MeasuredCosts(Target()).prices(signatures).values()]
 
     spell_lasts = profiled(iter([1.0] * 6 + [4.0] * 4))
@@ -65,15 +69,17 @@ def test_target_names():
 def test_an_absent_target_says_what_to_install(monkeypatch):
     monkeypatch.setattr(ort, "get_available_providers", lambda: ["CPUExecutionProvider"])
     with pytest.raises(EqsatError, match="install onnxruntime-gpu"):
-        Target("cuda").load(probes.build(RELU).model)
+        Target("cuda").load(model_of(RELU))
 
 
 @pytest.mark.skipif("CUDAExecutionProvider" in ort.get_available_providers(), reason="the provider would start")
 @pytest.mark.filterwarnings("ignore:Specified provider")
 def test_a_provider_that_fails_to_start_is_not_replaced_by_the_cpu(monkeypatch):
     monkeypatch.setattr(ort, "get_available_providers", lambda: ["CUDAExecutionProvider", "CPUExecutionProvider"])
-    with pytest.raises(EqsatError, match="did not start"):
-        Target("cuda").load(probes.build(RELU).model)
+    monkeypatch.setattr(ort, "preload_dlls", lambda: print("Failed to load libcublas.so"))
+    monkeypatch.setattr(providers, "load_libraries", providers.load_libraries.__wrapped__)
+    with pytest.raises(EqsatError, match="did not start: Failed to load libcublas"):
+        Target("cuda").load(model_of(RELU))
 
 
 def test_a_saved_table_answers_as_the_target_did(tmp_path):
@@ -84,7 +90,7 @@ def test_a_saved_table_answers_as_the_target_did(tmp_path):
     steps = []
     costs = MeasuredCosts(Target(), progress=lambda *step: steps.append(step))
     prices = costs.prices(signatures)
-    assert steps[:6] == [(done, 6) for done in range(1, 7)]  # More follow on a machine that is slow at times.
+    assert steps[:5] == [(done, 5) for done in range(1, 6)]  # More follow on a machine that is slow at times.
     assert prices[rejected] == ()
     assert [prices[each][0].estimated for each in (RELU, huge)] == [False, True]
     assert costs.fused(chains) == chains[:1]
@@ -225,7 +231,37 @@ def test_measuring_works_where_no_cache_can_be_written(cache_folder, asked):
 def test_one_probe_answers_for_chains_of_one_structure(asked):
     chains = [then(conv(channels, side), "Relu", -1) for channels, side in ((512, 7), (64, 8), (128, 56))]
     assert set(MeasuredCosts(Target()).fused(chains)) == set(chains)
-    assert asked == [chains[1]]
+    assert set(asked) == {chains[2]}
+
+
+def test_one_chain_that_does_not_fuse_answers_for_its_outline(asked):
+    chains = [then(conv(channels, 8, kernel), "Softmax", -1) for channels in (24, 32, 48) for kernel in (1, 3)]
+    assert not MeasuredCosts(Target()).fused(chains)
+    assert asked == [chains[2]]
+
+
+def test_odd_channels_rule_out_no_other_chain(asked):
+    chains = [then(conv(channels), "Softmax", -1) for channels in (24, 58)]
+    MeasuredCosts(Target()).fused(chains)
+    assert asked == chains
+
+
+def test_a_long_product_is_timed_on_part_of_its_batch(asked):
+    one, many = (op("Conv", tensor(batch, 64, 56, 56), weight(64, 64, 3, 3)) for batch in (1, 12))
+    streaming = op("Relu", tensor(12, 64, 56, 56))
+    prices = MeasuredCosts(Target()).prices([one, many, streaming])
+    assert asked == [one, streaming]
+    assert prices[many][0].micros - prices[one][0].micros == 11_000
+
+
+def test_weights_cost_their_fetch_only_in_a_model_too_large_for_the_cache(asked, tmp_path):
+    product = op("MatMul", tensor(1, 512), weight(512, 512))
+    measured = MeasuredCosts(Target())
+    assert measured.prices([product])[product][0].micros == 1064
+    measured.table.save(tmp_path / "cpu.json")
+    for costs in (measured, TableCosts(CostTable.load(tmp_path / "cpu.json"))):
+        within = [for_weights(costs, size).prices([product])[product][0].micros for size in (2**21, 3 << 22, 2**30)]
+        assert within == [1000, 1032, 1064]
 
 
 def test_a_table_for_another_target_is_not_extended():

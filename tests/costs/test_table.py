@@ -20,7 +20,7 @@ def test_format_1_opens_whole(tmp_path):
     assert costs.fused([chain]) == [chain]
     table.save(tmp_path / "copy.json")
     assert CostTable.load(tmp_path / "copy.json") == table
-    assert (tmp_path / "copy.json").read_text().splitlines()[3:] == FORMAT_1.read_text().splitlines()[3:]
+    assert (tmp_path / "copy.json").read_text().splitlines()[4:] == FORMAT_1.read_text().splitlines()[3:]
 
 
 def test_another_editor_changes_nothing(tmp_path):

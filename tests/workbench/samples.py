@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 from eqsat_opt.costs.notation import parse as parse_signature
@@ -23,4 +24,4 @@ def dearer(table, is_chosen, factor=1000):
         for text, ways in table.prices.items()
         if is_chosen(parse_signature(text))
     }
-    return table.model_copy(update={"prices": table.prices | prices})
+    return replace(table, prices=table.prices | prices)
