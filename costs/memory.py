@@ -71,7 +71,8 @@ class _CachedWeights:
 
 def for_weights(costs: CostModel, model_bytes: int) -> CostModel:
     """The prices within a model that has so many bytes of weights."""
-    return _CachedWeights(costs, model_bytes) if hasattr(costs, "table") or hasattr(costs, "base") else costs
+    has_table = hasattr(costs, "table") or hasattr(costs, "base")
+    return _CachedWeights(costs, model_bytes) if has_table else costs
 
 
 def _memory_of(costs: object) -> Memory:

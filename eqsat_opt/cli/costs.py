@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from math import log
 from pathlib import Path
 from statistics import geometric_mean
@@ -105,7 +106,7 @@ def fit(
     say("Relative error of estimated prices, default -> tuned")
     say_columns(("prices", "median", "weighted by time", "left out"), rows)
     if output:
-        _save(CostTable.merge(loaded).model_copy(update={"estimator": result.parameters}), output)
+        _save(replace(CostTable.merge(loaded), estimator=result.parameters), output)
 
 
 for command in (experiments.check, experiments.sweep, experiments.export):

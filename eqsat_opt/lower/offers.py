@@ -232,7 +232,7 @@ class _Builder:
 
 
 def _is_crossable(step: Term) -> bool:
-    return step.kind == "Transpose" and step.rank == 4
+    return step.kind == "Transpose" and step.rank in (3, 4)
 
 
 def _node_count(dims: Term) -> int:

@@ -9,6 +9,8 @@ from typing import Any
 import onnx_ir as ir
 
 from eqsat_opt.check.points import Point, operating_points
+from eqsat_opt.costs.memory import for_weights
+from eqsat_opt.costs.signature import CostModel
 from eqsat_opt.model.files import ModelSource, clone, load
 from eqsat_opt.model.graphs import weight_bytes
 from eqsat_opt.pipeline.prices import Prices
@@ -56,6 +58,10 @@ class Job:
         if self.settings.opset is not None:
             convert_opset(model, self.settings.opset)
         return model
+
+    @cached_property
+    def costs(self) -> CostModel:
+        return for_weights(self.prices.costs, weight_bytes(self.reference))
 
     @cached_property
     def may_run(self) -> bool:

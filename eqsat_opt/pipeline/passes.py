@@ -33,8 +33,8 @@ class Settled(NamedTuple):
 def chooser_for(job: Job, search: Search, growth: int, first: Chooser | None = None) -> Chooser:
     settings = job.settings
     settings.progress("Pricing", 0, None)
-    offers = make_offers(search.ways, job.prices.costs, search.sizes[0])
-    costs = price(offers, job.prices.costs, search.sizes)
+    offers = make_offers(search.ways, job.costs, search.sizes[0])
+    costs = price(offers, job.costs, search.sizes)
     settings.progress("Extracting", 0, None)
     return Chooser(search, offers, costs, settings.make_extractor(), growth, settings.max_memory, first)
 

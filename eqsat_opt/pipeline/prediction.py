@@ -42,7 +42,7 @@ def predict_latency(job: Job, model: ir.Model) -> Prediction:
 
 def plan_as_written(job: Job, model: ir.Model) -> Plan:
     """How the target runs an analysed model. The only choices are the runtime's: fusions and its own layout."""
-    measured, cost_model = job.prices.measured, job.prices.costs
+    measured, cost_model = job.prices.measured, job.costs
     # Only as a view can a Transpose be priced together with a change into or out of that layout.
     frozen = {site for site, node in enumerate(model.graph) if not (measured and node.op_type == "Transpose")}
     search = Search(model, job.sizes(model), Space(measured=measured, frozen=frozen))

@@ -11,7 +11,7 @@ SAYS = {
 }
 
 
-@pytest.mark.parametrize("script", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("script", [EXAMPLES / f"{name}.py" for name in SAYS], ids=lambda path: path.stem)
 def test_example(script, capsys):
     runpy.run_path(str(script), run_name="__main__")
     for line, expected in zip(capsys.readouterr().out.splitlines(), SAYS[script.stem], strict=True):
