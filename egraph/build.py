@@ -161,16 +161,16 @@ def broadcast(x: Term, shape: Sequence[Dim]) -> Term:
     return x if not x or x.shape == tuple(shape) else derived(np.broadcast_to, x, tuple(shape), shape=tuple(shape))
 
 
-def _joint_shape(a: Shape, b: Shape) -> Shape:
+def joint_shape(a: Shape, b: Shape) -> Shape:
     rank = max(len(a), len(b))
     a, b = ((1,) * (rank - len(shape)) + shape for shape in (a, b))
-    return tuple(right if left == 1 else left for left, right in zip(a, b, strict=True))
+    return tuple(map(algebra.broadcast, a, b))
 
 
 def _binary(kind: str, function: Callable[..., Array], a: Term, b: Term) -> Term:
     if not (a and b):
         return a or b
-    shape = _joint_shape(a.shape, b.shape)
+    shape = joint_shape(a.shape, b.shape)
     return (
         derived(function, a, b, shape=shape) if a.is_constant and b.is_constant else Term(kind, (a, b), a.dtype, shape)
     )
@@ -204,7 +204,7 @@ def contract(equation: str, *operands: Term) -> Term:
 
 
 def matmul(a: Term, b: Term) -> Term:
-    shape = (*_joint_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    shape = (*joint_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     return Term("MatMul", (a, b), a.dtype, shape)
 
 

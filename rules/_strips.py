@@ -65,7 +65,7 @@ def by_phases(op: Term) -> Term | None:
 
 def _axis(op: Term) -> int | None:
     """The axis that rows lie along, if the Conv can be cut into any."""
-    if op.rank != 4 or not op.has_constant_parameters or algebra.may_be_empty(op.x.shape[:1]):
+    if op.rank != 4 or not op.has_constant_parameters:
         return None
     if op.x.shape[1] != op.args[1].shape[1] * groups(op):
         return None

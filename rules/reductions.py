@@ -6,7 +6,6 @@ from eqsat_opt.egraph.build import affine, literal, matmul, reshape
 from eqsat_opt.egraph.dialect import node
 from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.egraph.terms import Term
-from eqsat_opt.shapes.algebra import may_be_empty
 from eqsat_opt.shapes.dims import Dim, product
 
 _LONGEST_AXIS = 256
@@ -18,7 +17,7 @@ def _columns(op: Term) -> tuple[Dim, int, Dim] | None:
     axes, shape = op.attrs.get("axes") or (op["axis"],), op.x.shape
     first, end = axes[0], axes[-1] + 1
     before, count, after = map(product, (shape[:first], shape[first:end], shape[end:]))
-    if end - first > len(axes) or not isinstance(count, int) or 1 in (count, after) or may_be_empty(shape):
+    if end - first > len(axes) or not isinstance(count, int) or 1 in (count, after):
         return None
     return before, count, after
 

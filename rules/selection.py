@@ -1,8 +1,9 @@
 """Slices, Splits and Gathers merge, and move to where they save work."""
 
+from functools import reduce
 from itertools import accumulate
 
-from eqsat_opt.egraph.build import take
+from eqsat_opt.egraph.build import joint_shape, take
 from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import is_static, static
@@ -105,8 +106,7 @@ def elementwise_before_repeat(op: Term, repeat: Term) -> Term | None:
 
 @rule(Op(BROADCASTING, Op("Expand"), anywhere=True), exact=True)
 def broadcasting_expands(op: Term, expand: Term) -> Term | None:
-    """op(a, Expand(b)) = op(a, b), where a has the result's shape"""
-    others = [arg for arg in op.args[: 1 if op.kind == "PRelu" else None] if arg is not expand]
-    if all(arg.shape != op.shape for arg in others):
-        return None
-    return op.on(*(expand.x if arg is expand else arg for arg in op.args))
+    """op(a, Expand(b)) = op(a, b), where a and b broadcast to the result's shape"""
+    args = [expand.x if arg is expand else arg for arg in op.args]
+    shapes = (arg.shape for arg in args[: 1 if op.kind == "PRelu" else None])
+    return op.on(*args) if reduce(joint_shape, shapes) == op.shape else None

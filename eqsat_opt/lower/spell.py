@@ -172,10 +172,12 @@ def _gemm(term: Term, dialect: Dialect) -> Iterator[Term]:
 
 @_spells("Conv", "ConvTranspose", "AveragePool", "MaxPool", "LpPool")
 def _window(term: Term, dialect: Dialect) -> Iterator[Term]:
-    if may_be_empty(term.x.shape[1:]) or (term.kind.startswith("Conv") and may_be_empty(term.shape[2:])):
-        return  # Runtimes refuse an empty image, and a kernel that doesn't fit.
+    is_conv = term.kind.startswith("Conv")
+    image = term.shape[2:] if is_conv else term.x.shape[2:] if any(term["pads"]) else ()
+    if may_be_empty((term.x.shape[1], *image)):
+        return  # Runtimes refuse a kernel that doesn't fit, and pad no empty image for a pool.
     root = _plain(term, dialect)
-    if term.kind.startswith("Conv"):
+    if is_conv:
         root.attrs["kernel_shape"] = term.args[1].shape[2:]
     elif set(root["dilations"]) == {1}:  # Pools got the attribute late.
         del root.attrs["dilations"]
@@ -193,7 +195,7 @@ def _norm(term: Term, dialect: Dialect) -> Iterator[Term]:
         parameters = (build.broadcast(parameter, inner) for parameter in given)
         root = node("LayerNormalization", x, *parameters, axis=-len(inner), epsilon=epsilon)
         yield root if fits else _scaled(root, scale, shift)
-    if axes == tuple(range(2, x.rank)) and is_static(x.shape[1:2]):
+    if axes == tuple(range(2, x.rank)) and is_static(x.shape[1:2]) and not may_be_empty(x.shape[2:]):
         gain, offset = (build.vector_along(parameter, 1, x) for parameter in (scale or one, shift or zero))
         if gain and offset:
             yield node("InstanceNormalization", x, gain, offset, epsilon=epsilon)

@@ -7,7 +7,7 @@ from eqsat_opt.egraph.dialect import Dialect, Spelling, node
 from eqsat_opt.egraph.relayout import MAX_INDICES
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import View, argsort, permuted
-from eqsat_opt.shapes.algebra import may_be_empty
+from eqsat_opt.shapes.algebra import choose, may_be_empty
 from eqsat_opt.shapes.dims import Dim, Shape, divide, product
 
 CHANNELS_LAST, CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -121,19 +121,25 @@ def _reshapes(x: Term, shape: Shape, dialect: Dialect) -> Iterator[Term]:
     for axis in range(x.rank + 1):
         if shape == (product(x.shape[:axis]), product(x.shape[axis:])):
             yield node("Flatten", x, shape=shape, axis=axis)
-    # Without allowzero, a size that turns out to be 0 would copy another.
-    if entries is None and (dialect.opset >= 14 or not may_be_empty(shape)) and (sizes := dialect.sizes(shape, x)):
+    if entries is None and (dialect.opset >= 14 or _keeps_zeros(x.shape, shape)) and (sizes := dialect.sizes(shape, x)):
         yield node("Reshape", x, sizes, shape=shape, **({"allowzero": 1} if dialect.opset >= 14 else {}))
     if perm := View.reshape(x.shape, shape).as_transpose():
         yield node("Transpose", x, shape=shape, perm=perm)
 
 
+def _keeps_zeros(source: Shape, target: Shape) -> bool:
+    """Without allowzero, an entry that turns out to be 0 copies the source's size, which must then be 0 too."""
+    copied = all(choose(size, size, old) == size for size, old in zip(target, source, strict=False))
+    return copied and not may_be_empty(target[len(source) :])
+
+
 def _constant_entries(source: Shape, target: Shape) -> tuple[int, ...] | None:
-    """0 copies a size and -1 is the rest. They are never mixed, since that fails when the copied size is 0."""
+    """0 copies a size and -1 is the rest. Together they fail when the copied size is 0."""
     symbolic = [axis for axis, size in enumerate(target) if not isinstance(size, int)]
-    if all(source[axis : axis + 1] == target[axis : axis + 1] for axis in symbolic):
-        return tuple(size if isinstance(size, int) else 0 for size in target)
-    return tuple(size if isinstance(size, int) else -1 for size in target) if len(symbolic) == 1 else None
+    changed = [axis for axis in symbolic if source[axis : axis + 1] != target[axis : axis + 1]]
+    if len(changed) > 1 or (changed and may_be_empty(target[axis] for axis in symbolic if axis not in changed)):
+        return None
+    return tuple(size if isinstance(size, int) else -1 if axis in changed else 0 for axis, size in enumerate(target))
 
 
 def _added_ones(short: Sequence[Dim], long: Sequence[Dim]) -> tuple[int, ...] | None:

@@ -18,6 +18,7 @@ from eqsat_opt.model.interface import declared
 from eqsat_opt.ops import QUANTIZERS as QUANTIZERS
 from eqsat_opt.ops import schema_of
 from eqsat_opt.prepare.folding import Folder
+from eqsat_opt.prepare.regroup import regroup_before_products
 from eqsat_opt.runtimes.reference import is_random
 from eqsat_opt.shapes.analysis import annotate
 from eqsat_opt.shapes.facts import Known
@@ -36,7 +37,7 @@ def simplify(model: ir.Model) -> bool:
         while _Sweep(model.graph, inference, folder).run():
             remove_dead(model.graph)
     annotate(inference)
-    return folder.ran_out
+    return simplify(model) if regroup_before_products(model.graph) else folder.ran_out
 
 
 class _Sweep:

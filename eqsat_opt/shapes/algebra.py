@@ -1,29 +1,33 @@
 """Sums, quotients and extremes of dims.
 
 A result that is not a product becomes an atom whose name spells its formula in a canonical way, so equal formulas
-are equal atoms. Names determine formulas, which is why one table can serve every model in the process.
+are equal atoms. Names determine formulas, which is why one table can serve every model in the process. What one
+model proves of a size goes into the name of a new atom, such as `H≥3`, and so never reaches another model.
 """
 
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from operator import and_
 from typing import Literal
 
 from eqsat_opt.shapes.dims import Dim, Symbolic, divide, product
 
-Operator = Literal["sum", "floor", "min", "max", "broadcast"]
+Operator = Literal["sum", "floor", "min", "max", "broadcast", "if", "within"]
 _LONGEST_NAME = 120
-FOUND = "found "
-"""Starts the name of an atom that counts what an op finds in its data, such as boxes."""
+_AT_LEAST = "≥"
 
 
 @dataclass(frozen=True, slots=True)
 class Formula:
-    """What an atom stands for, and the range that it lies in. `floor` divides its two operands."""
+    """What an atom stands for, and the range that it lies in.
+
+    `floor` divides its two operands. `if` is its second operand, or its third where the first is 0. `within` is its
+    first operand, which is known to be 1 or equal to the second.
+    """
 
     operator: Operator
     operands: tuple[Dim, ...]
@@ -51,25 +55,87 @@ def coefficient_of(dim: Dim) -> int:
     return dim if isinstance(dim, int) else dim.coefficient
 
 
+def lone_formula(dim: Dim) -> Formula | None:
+    return formula_of(atoms_of(dim)[0]) if coefficient_of(dim) == 1 and len(atoms_of(dim)) == 1 else None
+
+
+def at_least(name: str, low: int, divisor: int = 1) -> Symbolic:
+    """The plain size `name`, once it is known to be `low` or more, and a multiple of the divisor."""
+    stem, least = name.partition(_AT_LEAST)[0], -(-low // divisor)
+    stem += f"/{divisor}" if divisor > 1 else ""
+    return Symbolic(divisor, (f"{stem}{_AT_LEAST}{least}" if least else stem,))
+
+
+def primed(name: str) -> Symbolic:
+    """The plain size under a new name, for a formula that takes the place of the old one."""
+    stem, sign, low = name.partition(_AT_LEAST)
+    return atom(f"{stem}'{sign}{low}")
+
+
 def may_be_empty(dims: Iterable[Dim]) -> bool:
-    """Whether a size depends on how much an op finds. Finding nothing is usual, and the check seldom sees it."""
-    pending, seen = [name for dim in dims for name in atoms_of(dim)], set[str]()
-    while pending:
-        if (name := pending.pop()) not in seen and (formula := formula_of(name)) and formula.low <= 0:
-            pending += [inner for dim in formula.operands for inner in atoms_of(dim)]
-        seen.add(name)
-    return any(name.startswith(FOUND) for name in seen)
+    """Whether one of the sizes can be 0 in a run that the model survives."""
+    return any(bounds(dim)[0] < 1 for dim in dims)
+
+
+def is_never_one(dim: Dim) -> bool:
+    """Whether broadcasting leaves the size as it is."""
+    return coefficient_of(dim) != 1 or bounds(dim)[0] > 1
 
 
 def bounds(dim: Dim) -> tuple[float, float]:
-    low: float = coefficient_of(dim)
+    return (dim, dim) if isinstance(dim, int) else _bounds(dim)
+
+
+@cache
+def _bounds(dim: Symbolic) -> tuple[float, float]:
+    low: float = dim.coefficient
     high = low
-    for name in atoms_of(dim):
+    for name in dim.atoms:
         formula = formula_of(name)
-        ends = (formula.low, formula.high) if formula else (0, math.inf)
+        ends = (formula.low, formula.high) if formula else (int(name.partition(_AT_LEAST)[2] or 0), math.inf)
         corners = [a and b and a * b for a in (low, high) for b in ends]  # 0 * inf is 0 here.
         low, high = min(corners), max(corners)
     return low, high
+
+
+@cache
+def atoms_under(dim: Dim) -> frozenset[str]:
+    """The dim's atoms, and all those in their formulas."""
+    operands = (operand for name in atoms_of(dim) if (formula := formula_of(name)) for operand in formula.operands)
+    return frozenset(atoms_of(dim)).union(*map(atoms_under, operands))
+
+
+def substitute(dim: Dim, replace: Callable[[str], Dim]) -> Dim:
+    return dim if isinstance(dim, int) else product(map(replace, dim.atoms)) * dim.coefficient
+
+
+@cache
+def where_zero(dim: Dim, zero: str) -> Dim:
+    """The dim in those runs where the atom `zero` is 0."""
+
+    def replace(name: str) -> Dim:
+        if name == zero or (formula := formula_of(name)) is None:
+            return 0 if name == zero else atom(name)
+        return combine(formula.operator, [where_zero(operand, zero) for operand in formula.operands])
+
+    return substitute(dim, replace) if zero in atoms_under(dim) else dim
+
+
+def combine(operator: Operator, operands: Sequence[Dim]) -> Dim:
+    """The formula on these operands, simplified. On whole numbers, that is its value."""
+    match operator:
+        case "sum":
+            return add(*operands)
+        case "floor":
+            return floor_divide(operands[0], operands[1] or 1)  # No run gets past a division by 0.
+        case "min" | "max":
+            return _extreme(operator, *operands)
+        case "broadcast":
+            return reduce(broadcast, operands)
+        case "if":
+            return choose(*operands)
+        case "within":
+            return within(*operands)
 
 
 def add(*dims: Dim) -> Dim:
@@ -80,7 +146,7 @@ def add(*dims: Dim) -> Dim:
         return sum(map(coefficient_of, addends))
     # Sums can't be factored again once multiplied out, so take the shared factors out first.
     shared = common_factor(addends)
-    terms = _terms(_exact(dim, shared) for dim in addends)
+    terms = terms_of(_exact(dim, shared) for dim in addends)
     if len(terms) < 2:
         return shared * (terms[0] if terms else 0)
     factor = common_factor(terms) * (-1 if all(coefficient_of(term) < 0 for term in terms) else 1)
@@ -104,7 +170,7 @@ def floor_divide(a: Dim, b: Dim) -> Dim:
     whole: list[Dim] = []
     if isinstance(b, int):
         rest: list[Dim] = []
-        for term in _terms([a]):
+        for term in terms_of([a]):
             if isinstance(term, int):
                 whole.append(term // b)
                 rest.append(term % b)
@@ -115,13 +181,18 @@ def floor_divide(a: Dim, b: Dim) -> Dim:
         a = add(*rest)
         if isinstance(a, int):
             return add(*whole)
-        first, *others = _terms(rest)
-        inner = _lone_formula(first)
+        first, *others = terms_of(rest)
+        inner = lone_formula(first)
         if inner and inner.operator == "floor" and all(isinstance(term, int) for term in others):
             top, bottom = inner.operands
             return add(*whole, floor_divide(add(top, add(*others) * bottom), bottom * b))
-    low = 0 if bounds(a)[0] >= 0 else -math.inf
-    return add(*whole, _define(f"floor({a}, {b})", Formula("floor", (a, b), low, math.inf)))
+    low: float = 0 if bounds(a)[0] >= 0 else -math.inf
+    high = math.inf
+    if isinstance(b, int):
+        low, high = (end // b if math.isfinite(end) else end for end in bounds(a))
+    elif low == 0 and (part := lone_formula(b)) and part.operator == "within" and not may_be_empty(part.operands):
+        low = bounds(divide(a, part.operands[1]) or 0)[0]
+    return add(*whole, _define(f"floor({a}, {b})", Formula("floor", (a, b), low, high)))
 
 
 def ceil_divide(a: Dim, b: int) -> Dim:
@@ -140,25 +211,36 @@ def broadcast(a: Dim, b: Dim) -> Dim:
     """The size that results where the two broadcast. Either of two symbols may be the one that is 1."""
     if a == 1 or b == 1:
         return b if a == 1 else a
-    if isinstance(a, int) or isinstance(b, int):
-        return a if isinstance(a, int) else b
-    members: set[Dim] = set()
-    for dim in (a, b):
-        formula = _lone_formula(dim)
-        members.update(formula.operands if formula and formula.operator == "broadcast" else [dim])
-    kept = sorted((dim for dim in members if not _yields_to(dim, members)), key=str)
+    if a == b:
+        return a
+    if fixed := [dim for dim in (a, b) if is_never_one(dim)]:
+        return min(fixed, key=lambda dim: (isinstance(dim, Symbolic), str(dim)))
+    sizes = members(a) | members(b)
+    kept = sorted((dim for dim in sizes if not _yields_to(dim, sizes)), key=str)
     if len(kept) == 1:
         return kept[0]
-    return _define(f"broadcast({', '.join(map(str, kept))})", Formula("broadcast", tuple(kept), 0, math.inf))
+    low = 0 if may_be_empty(kept) else 1
+    return _define(f"broadcast({', '.join(map(str, kept))})", Formula("broadcast", tuple(kept), low, math.inf))
 
 
-def apply(operator: Operator, values: list[int]) -> int:
-    """A formula's value, given those of its operands."""
-    if operator == "floor":
-        return values[0] // max(values[1], 1)
-    if operator == "broadcast":
-        return next((value for value in values if value != 1), 1)
-    return sum(values) if operator == "sum" else min(values) if operator == "min" else max(values)
+def choose(condition: Dim, then: Dim, otherwise: Dim) -> Dim:
+    """`otherwise` where the condition, which is a size, is 0."""
+    if condition == 0:
+        return otherwise
+    zeros = [name for name in atoms_of(condition) if may_be_empty([atom(name)])]
+    if all(where_zero(then, name) == where_zero(otherwise, name) for name in zeros):
+        return then
+    (low, high), (other_low, other_high) = bounds(then), bounds(otherwise)
+    low = min(max(low, 1) if then == condition else low, other_low)
+    formula = Formula("if", (condition, then, otherwise), low, max(high, other_high))
+    return _define(f"if({condition}, {then}, {otherwise})", formula)
+
+
+def within(size: Dim, whole: Dim) -> Dim:
+    """The size, marked as one that broadcasts to `whole`."""
+    if isinstance(size, int) or size == whole:
+        return size
+    return _define(f"within({size}, {whole})", Formula("within", (size, whole), *bounds(size)))
 
 
 def common_factor(dims: list[Dim]) -> Dim:
@@ -166,12 +248,23 @@ def common_factor(dims: list[Dim]) -> Dim:
     return product(map(atom, names.elements())) * math.gcd(*map(coefficient_of, dims))
 
 
+def members(dim: Dim) -> set[Dim]:
+    """The sizes that broadcast to this one."""
+    formula = lone_formula(dim)
+    return set(formula.operands) if formula and formula.operator == "broadcast" else {dim}
+
+
 def _yields_to(dim: Dim, others: set[Dim]) -> bool:
-    """min(N, k) broadcasts with N only to N, for k > 0. A table of positions cut to length N has this size."""
-    formula = _lone_formula(dim)
-    if formula is None or formula.operator != "min":
+    """Whether broadcasting with the others gives one of them.
+
+    min(N, k) broadcasts with N only to N, for k > 0. A table of positions cut to length N has this size.
+    """
+    formula = lone_formula(dim)
+    if formula is None or formula.operator not in ("min", "within"):
         return False
     a, b = formula.operands
+    if formula.operator == "within":
+        return members(b) <= others
     return (a in others and bounds(b)[0] > 0) or (b in others and bounds(a)[0] > 0)
 
 
@@ -186,7 +279,7 @@ def _extreme(operator: Literal["min", "max"], a: Dim, b: Dim) -> Dim:
     return _define(f"{operator}({a}, {b})", Formula(operator, (a, b), pick(low_a, low_b), pick(high_a, high_b)))
 
 
-def _terms(dims: Iterable[Dim]) -> list[Dim]:
+def terms_of(dims: Iterable[Dim]) -> list[Dim]:
     """The terms of the dims' sum, multiplied out and collected, with the constant last."""
     collected: Counter[tuple[str, ...]] = Counter()
     for dim in dims:
@@ -206,10 +299,6 @@ def _exact(a: Dim, b: Dim) -> Dim:
     quotient = divide(a, b)
     assert quotient is not None
     return quotient
-
-
-def _lone_formula(dim: Dim) -> Formula | None:
-    return formula_of(atoms_of(dim)[0]) if coefficient_of(dim) == 1 and len(atoms_of(dim)) == 1 else None
 
 
 def _define(name: str, formula: Formula) -> Dim:

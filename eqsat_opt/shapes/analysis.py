@@ -9,7 +9,7 @@ import onnx_ir as ir
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.model.graphs import constant_of, defined_values
 from eqsat_opt.model.interface import CONTENTS_KEY, declared
-from eqsat_opt.shapes.algebra import Formula, apply, atom, atoms_of, formula_of
+from eqsat_opt.shapes.algebra import Formula, atom, atoms_of, bounds, coefficient_of, combine, formula_of
 from eqsat_opt.shapes.dims import Dim, Shape, Sizes, Symbolic, evaluate
 from eqsat_opt.shapes.facts import MAX_CONTENTS
 from eqsat_opt.shapes.inference import Inference, own_atom
@@ -76,7 +76,7 @@ class _Sizes(dict[str, int]):
     def __missing__(self, name: str) -> int:
         if (formula := formula_of(name)) is None:
             raise KeyError(name)
-        return apply(formula.operator, [evaluate(dim, self) for dim in formula.operands])
+        return coefficient_of(combine(formula.operator, [evaluate(dim, self) for dim in formula.operands]))
 
 
 def typical_sizes(
@@ -88,8 +88,8 @@ def typical_sizes(
     sizes = _Sizes()
 
     def learn(name: str, size: int) -> None:
-        sizes.setdefault(name, size)
-        match formula_of(name):  # A size that must be even stands as 2 * floor(H, 2), and H itself nowhere.
+        size = sizes.setdefault(name, int(max(size, bounds(atom(name))[0])))  # A guess may be too small to run.
+        match formula_of(name):  # A sum that must be even stands as 2 * floor(X, 2), and X itself nowhere.
             case Formula("floor", (Symbolic(1, (whole,)), int(divisor))):
                 learn(whole, size * divisor)
 
@@ -109,7 +109,7 @@ def typical_sizes(
         for inner in (a for dim in (formula.operands if formula else ()) for a in atoms_of(dim) if a not in sizes):
             guess(inner)
         if not determined(name):
-            sizes[name] = _DEFAULT_SIZE
+            learn(name, _DEFAULT_SIZE)
 
     for value in model.graph.inputs:
         observe(value, input_shapes.get(value.name or "", ()))

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from eqsat_opt.ops import RESHAPES
 from eqsat_opt.shapes.algebra import add, bounds, floor_divide, maximum, minimum, subtract
 from eqsat_opt.shapes.dims import Dim, product
 from eqsat_opt.shapes.facts import Call, UnknownError, required, static
 from eqsat_opt.shapes.shape_rules import slices
 
-RESHAPES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 Rule = Callable[[Call], Any]
 """Returns the first output's elements in row-major order. Its shape is already known, fixed and small."""
 

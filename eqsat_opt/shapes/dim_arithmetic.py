@@ -80,6 +80,11 @@ class DimBuilder:
         formula = formula_of(name)
         assert formula is not None, f"{name} does not follow from the inputs' shapes"
         operands = [self._dim(dim) for dim in formula.operands]
+        if formula.operator == "within":
+            return operands[0]
+        if formula.operator == "if":
+            condition, then, otherwise = operands
+            return self._node("Where", self._node("Equal", condition, self._constant(0)), otherwise, then)
         if formula.operator == "broadcast":
             one = self._constant(1)
             return reduce(lambda a, b: self._node("Where", self._node("Equal", a, one), b, a), operands)

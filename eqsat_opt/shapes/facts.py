@@ -1,8 +1,7 @@
-"""What is known about values and sizes during shape inference, as the rules for each op see it."""
+"""What is known about values during shape inference, as the rules for each op see it."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -10,8 +9,8 @@ import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
-from eqsat_opt.shapes.algebra import atom, atoms_of, bounds, coefficient_of, common_factor, floor_divide
-from eqsat_opt.shapes.dims import Dim, Shape, Symbolic, divide, product
+from eqsat_opt.shapes.dims import Dim, Shape
+from eqsat_opt.shapes.size_facts import SizeFacts
 
 Contents = npt.NDArray[np.object_]
 """The elements of a small integer or boolean tensor, as Dims."""
@@ -35,12 +34,21 @@ class Known:
     shape: Shape | None = None
     contents: Contents | None = None
     tensor: ir.TensorProtocol | None = None
+    proven: int = 0
+    """How many facts about sizes its dims reflect."""
 
     @classmethod
     def constant(cls, tensor: ir.TensorProtocol) -> "Known":
         tracked = tensor.dtype in TRACKED_TYPES and tensor.size <= MAX_CONTENTS
         contents = tensor.numpy().astype(np.int64).astype(object) if tracked else None
         return cls(ir.TensorType(tensor.dtype), tuple(tensor.shape.numpy()), contents, tensor)
+
+    def normalized(self, facts: SizeFacts) -> "Known":
+        shape = self.shape and tuple(map(facts.normalize, self.shape))
+        contents = self.contents
+        if contents is not None:
+            contents = np.vectorize(facts.normalize, otypes=[object])(contents)
+        return Known(self.type, shape, contents, self.tensor, len(facts.equal))
 
     @property
     def dtype(self) -> ir.DataType | None:
@@ -54,59 +62,6 @@ class Known:
         if self.dtype and self.contents is not None and all(isinstance(item, int) for item in self.contents.flat):
             return self.contents.astype(self.dtype.numpy())
         return None
-
-
-@dataclass
-class SizeFacts:
-    """What a graph's ops prove about its atoms, by failing otherwise."""
-
-    multiples: dict[str, Dim] = field(default_factory=dict)
-    """H -> k * floor(H / k)"""
-    sizes: set[str] = field(default_factory=set)
-    """Atoms that are the size of some axis, and so not negative."""
-
-    def copy(self) -> "SizeFacts":
-        return SizeFacts(dict(self.multiples), set(self.sizes))
-
-    def normalize(self, dim: Dim) -> Dim:
-        if isinstance(dim, int) or self.multiples.keys().isdisjoint(dim.atoms):
-            return dim
-        factors = (self.normalize(self.multiples[name]) if name in self.multiples else atom(name) for name in dim.atoms)
-        return product(factors) * dim.coefficient
-
-    def is_size(self, dim: Dim) -> bool:
-        """Whether the dim is never negative."""
-        return coefficient_of(dim) >= 0 and all(
-            name in self.sizes or bounds(atom(name))[0] >= 0 for name in atoms_of(dim)
-        )
-
-    def learn_size(self, dim: Dim) -> None:
-        if isinstance(dim, Symbolic) and dim.coefficient > 0 and len(dim.atoms) == 1:
-            self.sizes.add(dim.atoms[0])
-
-    def learn_multiple(self, dim: Dim, divisor: Dim) -> None:
-        """The divisor divides the dim. That says something about an atom if it is the only one they don't share."""
-        dim, divisor = _cancel(self.normalize(dim), self.normalize(divisor))
-        if len(atoms_of(dim)) == 1 and (k := coefficient_of(divisor)) > 1:
-            (name,) = atoms_of(dim)
-            multiple = floor_divide(atom(name), k) * k
-            if name not in atoms_of(self.normalize(multiple)):
-                self.multiples[name] = multiple
-
-    def learn_equal(self, before: Dim, after: Dim) -> None:
-        """A Reshape keeps the element count. H*W = 4*floor(H/2)*floor(W/2) holds only if nothing was rounded off."""
-        self.learn_multiple(before, after)
-        before, after = _cancel(self.normalize(before), self.normalize(after))
-        found = []
-        for name in atoms_of(before):
-            for k in _divisors(coefficient_of(after)):
-                if (rest := divide(after, floor_divide(atom(name), k) * k)) is not None:
-                    found.append((name, k))
-                    after = rest
-                    break
-        if len(found) == len(atoms_of(before)) and after == coefficient_of(before):
-            for name, k in found:
-                self.learn_multiple(atom(name), k)
 
 
 @dataclass
@@ -134,6 +89,9 @@ class Call:
     def shape(self, index: int = 0) -> Shape:
         return required(self.input(index).shape)
 
+    def shapes(self) -> list[Shape]:
+        return [self.shape(index) for index in range(len(self.inputs))]
+
     def contents(self, index: int = 0) -> Contents:
         return required(self.input(index).contents)
 
@@ -155,15 +113,3 @@ def required(known: T | None) -> T:
 
 def static(dims: PartialShape) -> list[int]:
     return [required(dim if isinstance(dim, int) else None) for dim in dims]
-
-
-def _cancel(a: Dim, b: Dim) -> tuple[Dim, Dim]:
-    if a == 0 or b == 0:
-        return 1, 1
-    shared = common_factor([a, b])
-    return required(divide(a, shared)), required(divide(b, shared))
-
-
-def _divisors(number: int) -> list[int]:
-    small = [k for k in range(1, math.isqrt(min(abs(number), 2**24)) + 1) if number % k == 0]
-    return sorted({*small, *(number // k for k in small)} - {1})

@@ -11,8 +11,10 @@ import onnx_ir as ir
 
 from eqsat_opt.model.graphs import attribute_key, constant_of
 from eqsat_opt.model.interface import declared
+from eqsat_opt.ops import CONTROL_FLOW as CONTROL_FLOW
 from eqsat_opt.ops import schema_of
-from eqsat_opt.shapes.algebra import FOUND, atom, coefficient_of
+from eqsat_opt.shapes.algebra import atom, atoms_under, coefficient_of
+from eqsat_opt.shapes.constraints import CONSTRAINTS
 from eqsat_opt.shapes.content_rules import CONTENT_RULES
 from eqsat_opt.shapes.dims import Dim, Shape
 from eqsat_opt.shapes.facts import (
@@ -22,27 +24,27 @@ from eqsat_opt.shapes.facts import (
     Contents,
     Known,
     PartialShape,
-    SizeFacts,
     UnknownError,
     required,
     static,
 )
 from eqsat_opt.shapes.onnx_inference import Inferred, infer_with_onnx
 from eqsat_opt.shapes.shape_rules import SHAPE_RULES
+from eqsat_opt.shapes.size_facts import FOUND, SizeFacts
 
 # A malformed node is the runtime's to reject. Here it only leaves its outputs unknown.
 NO_ANSWER = (UnknownError, LookupError, ValueError, TypeError, ArithmeticError)
-CONTROL_FLOW = ("If", "Loop", "Scan")
-_FINDERS = ("NonZero", "NonMaxSuppression", "Compress", "Unique", "TopK", "AveragePool", "LpPool", "MaxPool")
-"""Ops whose result may well be empty when its size can't be inferred. For a pool, the window then doesn't fit."""
+_FACTS_KEY = "eqsat_opt.size_facts"
+_MAX_ATOMS = 64
+"""A size with a longer formula gets an atom of its own."""
 _MAX_ROUNDS = 8
 _MAX_NESTING = 32
 
 
 def own_atom(value: ir.Value, axis: int, scope: str = "") -> Dim:
     """A size that nothing else is known to have."""
-    finds = (producer := value.producer()) is not None and producer.op_type in _FINDERS
-    return atom(f"{FOUND if finds else ''}{scope}{value.name!r}[{axis}]")
+    is_given = value.is_graph_input() and not scope
+    return atom(f"{'' if is_given else FOUND}{scope}{value.name!a}[{axis}]")
 
 
 def declared_dims(shape: ir.Shape) -> list[Dim | None]:
@@ -54,7 +56,7 @@ def declared_dims(shape: ir.Shape) -> list[Dim | None]:
             return dim if dim >= 0 else None
         if not dim.value or dim.value in ("?", "-1", "None") or names.count(dim.value) > 1:
             return None
-        return atom(dim.value if dim.value.isidentifier() else repr(dim.value))
+        return atom(dim.value if dim.value.isidentifier() else ascii(dim.value))
 
     return [read(dim) for dim in shape]
 
@@ -76,22 +78,34 @@ class Inference:
     @classmethod
     def rounds(cls, model: ir.Model) -> Iterator["Inference"]:
         """Fresh states for the caller to visit the main graph with, until a visit proves nothing new about sizes."""
-        inference = cls(model, model.opset_imports)
+        record = declared(model)
+        proven_for, inherited = model.meta.get(_FACTS_KEY, (None, None))
+        inference = cls(model, model.opset_imports, inherited.about_inputs() if proven_for is record else SizeFacts())
         for _ in range(_MAX_ROUNDS):
-            proven = len(inference.facts.multiples)
+            proven = len(inference.facts.equal)
             inference.values.clear()
-            for value in model.graph.inputs:
-                type_, shape = declared(model).types.get(value.name, (value.type, value.shape))
-                plain = shape is not None and isinstance(type_, ir.TensorType)
-                inference.record(value, type_, declared_dims(shape) if shape is not None and plain else None)
+            inference._record_inputs()
             yield inference
-            if len(inference.facts.multiples) == proven:
-                return
+            if len(inference.facts.equal) == proven:
+                break
+        # A rewrite may drop the op that proved a fact. It only has to work where its source did, so the fact stays.
+        model.meta[_FACTS_KEY] = (record, inference.facts)
+
+    def _record_inputs(self) -> None:
+        """Exporters give one name to sizes that differ, so only the first axis with a name gets its atom."""
+        taken: set[Dim | None] = set()
+        for value in self.model.graph.inputs:
+            type_, shape = declared(self.model).types.get(value.name, (value.type, value.shape))
+            dims = declared_dims(shape) if shape is not None and isinstance(type_, ir.TensorType) else None
+            self.record(value, type_, dims and [None if dim in taken else dim for dim in dims])
+            taken.update(dim for dim in dims or () if not isinstance(dim, int))
 
     def known(self, value: ir.Value) -> Known:
         if (known := self.values.get(value)) is None:
             tensor = constant_of(value)
             known = self.values[value] = Known(value.type) if tensor is None else Known.constant(tensor)
+        elif known.proven < len(self.facts.equal) and known.tensor is None:
+            known = self.values[value] = known.normalized(self.facts)
         return known
 
     def record(self, value: ir.Value, type_: ir.TypeProtocol | None, shape: PartialShape | None) -> Known:
@@ -103,7 +117,7 @@ class Inference:
             )
             for dim in dims:
                 self.facts.learn_size(dim)
-        known = self.values[value] = Known(type_, dims)
+        known = self.values[value] = Known(type_, dims, proven=len(self.facts.equal))
         return known
 
     def visit(self, node: ir.Node) -> None:
@@ -112,6 +126,11 @@ class Inference:
         if standard and node.op_type == "Constant" and (tensor := _constant_tensor(node, call)) is not None:
             self.values[node.outputs[0]] = Known.constant(tensor)
             return
+        if standard and node.op_type in CONSTRAINTS:
+            proven = len(self.facts.equal)
+            with suppress(*NO_ANSWER):
+                CONSTRAINTS[node.op_type](call)
+            call = call if len(self.facts.equal) == proven else self._call(node)
         results: Sequence[Inferred] = []
         with suppress(*NO_ANSWER):
             results = self._infer(node, call)
@@ -157,14 +176,13 @@ class Inference:
         return results
 
     def _trusted(self, value: ir.Value) -> Inferred:
-        """For an unknown op there is only the author's word. A symbol counts if it names a size already met."""
+        """For an unknown op there is only the author's word. That counts for fixed sizes, and not for names."""
         type_, shape = declared(self.model).types.get(value.name, (value.type, None))
         if value.graph is not self.model.graph:
             type_, shape = value.type, value.shape
         if shape is None or not isinstance(type_, ir.TensorType):
             return type_, None
-        met = self.facts.sizes | self.facts.multiples.keys() if not shape.is_static() else set()
-        return type_, [dim if isinstance(dim, int) or str(dim) in met else None for dim in declared_dims(shape)]
+        return type_, [dim if isinstance(dim, int) else None for dim in shape]
 
     def _contents(self, call: Call, output: Known) -> Contents | None:
         call.inferred = shape = static(required(output.shape))
@@ -172,16 +190,15 @@ class Inference:
             return None
         items = [self.facts.normalize(item) for item in np.array(CONTENT_RULES[call.op_type](call), object).flat]
         limit = 2 ** (output.dtype.bitwidth - 1)
-        if not all(-limit <= coefficient_of(item) < limit for item in items):
-            return None  # It would wrap around.
+        if not all(-limit <= coefficient_of(item) < limit and not _is_long(item) for item in items):
+            return None  # It would wrap around, or is not worth following.
         return np.array(items, object).reshape(shape)
 
     def _enter(self, node: ir.Node) -> "Inference":
-        """A body may never run, so what it proves about sizes stays inside it."""
         if self.depth > _MAX_NESTING:
             raise UnknownError
-        scope = f"{self.scope}{max(value.name or '' for value in node.outputs)!r}/"
-        return replace(self, facts=self.facts.copy(), values=self.values.new_child(), scope=scope, depth=self.depth + 1)
+        scope = f"{self.scope}{max(value.name or '' for value in node.outputs)!a}/"
+        return replace(self, values=self.values.new_child(), scope=scope, depth=self.depth + 1)
 
     def _outputs(self, graph: ir.Graph) -> list[Known]:
         for node in graph:
@@ -204,6 +221,7 @@ class Inference:
         start, carried, first_output = _body_inputs(call, body)
         while True:
             inner = self._enter(node)
+            inner.facts = replace(self.facts, learns=False)
             for value, (type_, shape) in zip(body.inputs, start, strict=True):
                 inner.record(value, value.type or type_, shape)
             outputs = inner._outputs(body)[first_output:]
@@ -257,7 +275,11 @@ def _body_inputs(call: Call, body: ir.Graph) -> tuple[list[Inferred], range, int
 
 
 def _is_missing(dim: Dim | None) -> bool:
-    return dim is None or (isinstance(dim, int) and dim < 0)
+    return dim is None or (dim < 0 if isinstance(dim, int) else _is_long(dim))
+
+
+def _is_long(dim: Dim) -> bool:
+    return not isinstance(dim, int) and len(atoms_under(dim)) > _MAX_ATOMS
 
 
 def _constant_tensor(node: ir.Node, call: Call) -> ir.TensorProtocol | None:

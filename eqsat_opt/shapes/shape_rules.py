@@ -13,16 +13,17 @@ import numpy as np
 from eqsat_opt.shapes.algebra import (
     add,
     bounds,
-    broadcast,
     ceil_divide,
-    coefficient_of,
     floor_divide,
     maximum,
+    may_be_empty,
     minimum,
     subtract,
 )
 from eqsat_opt.shapes.dims import Dim, Shape, product
 from eqsat_opt.shapes.facts import Call, PartialShape, UnknownError, required
+from eqsat_opt.shapes.reshapes import reshaped
+from eqsat_opt.shapes.windows import weight_shape, windows
 
 Rule = Callable[[Call], list[PartialShape]]
 SHAPE_RULES: dict[str, Rule] = {}
@@ -38,8 +39,8 @@ def _rule(op_types: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def _broadcast(shapes: Iterable[Shape]) -> list[Dim]:
-    return [reduce(broadcast, dims) for dims in zip_longest(*map(reversed, shapes), fillvalue=1)][::-1]
+def broadcast_shapes(call: Call, shapes: Iterable[Shape]) -> list[Dim]:
+    return [reduce(call.facts.broadcast, dims) for dims in zip_longest(*map(reversed, shapes), fillvalue=1)][::-1]
 
 
 @_rule(
@@ -50,7 +51,7 @@ def _broadcast(shapes: Iterable[Shape]) -> list[Dim]:
 def _elementwise(call: Call) -> list[PartialShape]:
     if call.opset < 7:
         return [call.shape()]
-    return [_broadcast(map(call.shape, range(len(call.inputs))))]
+    return [broadcast_shapes(call, call.shapes())]
 
 
 @_rule("GroupNormalization MeanVarianceNormalization")
@@ -60,13 +61,31 @@ def _same(call: Call) -> list[PartialShape]:
 
 @_rule("MatMul MatMulInteger")
 def _matmul(call: Call) -> list[PartialShape]:
-    a, b = call.shape(0), call.shape(1)
-    return [[*_broadcast([a[:-2], b[:-2]]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ())]]
+    return [product_shape(call, call.shape(0), call.shape(1))]
+
+
+def product_shape(call: Call, a: Shape, b: Shape) -> PartialShape:
+    return [*broadcast_shapes(call, [a[:-2], b[:-2]]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ())]
+
+
+@_rule("Einsum")
+def _einsum(call: Call) -> list[PartialShape]:
+    """The axes of one letter broadcast, as do those of the ellipsis."""
+    inputs, arrow, output = call.attribute("equation").replace(" ", "").replace("...", ".").partition("->")
+    sizes: dict[str, list[Shape]] = {}
+    for letters, shape in zip(inputs.split(","), call.shapes(), strict=True):
+        start = 0
+        for letter in letters:
+            end = start + (len(shape) - len(letters) + 1 if letter == "." else 1)
+            sizes.setdefault(letter, []).append(shape[start:end])
+            start = end
+    letters = output if arrow else sorted(letter for letter in sizes if letter == "." or len(sizes[letter]) == 1)
+    return [[dim for letter in letters for dim in broadcast_shapes(call, sizes[letter])]]
 
 
 @_rule("Expand")
 def _expand(call: Call) -> list[PartialShape]:
-    return [_broadcast([call.shape(), tuple(call.dims(1))])]
+    return [broadcast_shapes(call, [call.shape(), tuple(call.dims(1))])]
 
 
 @_rule("ConstantOfShape")
@@ -94,26 +113,7 @@ def _count(call: Call, start: Dim, end: Dim, step: int) -> Dim:
 
 @_rule("Reshape")
 def _reshape(call: Call) -> list[PartialShape]:
-    """A symbolic entry of the target is taken to be a size, never the 0 or -1 that has another meaning."""
-    target, source = call.dims(1, "shape"), call.input(0).shape
-    if any(dim != -1 and coefficient_of(dim) < 0 for dim in target):
-        raise UnknownError
-    copied = [axis for axis, dim in enumerate(target) if dim == 0 and not call.attribute("allowzero")]
-    if source is None:
-        return [[None if dim == -1 or axis in copied else dim for axis, dim in enumerate(target)]]
-    for axis in copied:
-        target[axis] = source[axis]
-    total, given = product(source), product(dim for dim in target if dim != -1)
-    if -1 not in target:
-        call.facts.learn_equal(total, given)
-        return [target]
-    if given == 0:
-        return [[None if dim == -1 else dim for dim in target]]
-    if total == 0:
-        return [[0 if dim == -1 else dim for dim in target]]
-    call.facts.learn_multiple(total, given)
-    rest = floor_divide(call.facts.normalize(total), call.facts.normalize(given))
-    return [[rest if dim == -1 else dim for dim in target]]
+    return [reshaped(call)]
 
 
 @_rule("Flatten")
@@ -125,15 +125,12 @@ def _flatten(call: Call) -> list[PartialShape]:
 @_rule("DepthToSpace")
 def _depth_to_space(call: Call) -> list[PartialShape]:
     (n, c, h, w), block = call.shape(), call.attribute("blocksize")
-    call.facts.learn_multiple(c, block * block)
     return [[n, floor_divide(c, block * block), h * block, w * block]]
 
 
 @_rule("SpaceToDepth")
 def _space_to_depth(call: Call) -> list[PartialShape]:
     (n, c, h, w), block = call.shape(), call.attribute("blocksize")
-    call.facts.learn_multiple(h, block)
-    call.facts.learn_multiple(w, block)
     return [[n, c * block * block, floor_divide(h, block), floor_divide(w, block)]]
 
 
@@ -145,11 +142,9 @@ def _with(shape: PartialShape, axis: int, dim: Dim | None) -> PartialShape:
 
 @_rule("Concat")
 def _concat(call: Call) -> list[PartialShape]:
-    shapes, axis = [call.shape(index) for index in range(len(call.inputs))], call.attribute("axis", 1)
-    # The other axes agree, except that ONNX Runtime lets an empty input differ.
-    shared = [
-        next((dim for dim in dims if isinstance(dim, int) and dim), dims[0]) for dims in zip(*shapes, strict=True)
-    ]
+    """The other axes agree, but for those of an empty operand, which tends to be a cache and to come first."""
+    shapes, axis = call.shapes(), call.attribute("axis", 1)
+    shared = max(reversed(shapes), key=lambda shape: (not may_be_empty([shape[axis]]), shape[axis] != 0))
     return [_with(shared, axis, add(*(shape[axis] for shape in shapes)))]
 
 
@@ -158,11 +153,8 @@ def _split(call: Call) -> list[PartialShape]:
     shape, axis, count = call.shape(), call.attribute("axis", 0), call.output_count
     sizes = call.dims(1, "split", [])
     if not sizes:
-        if call.opset < 18:
-            call.facts.learn_multiple(shape[axis], count)
-        whole = call.facts.normalize(shape[axis])
-        part = ceil_divide(whole, count)
-        sizes = [*[part] * (count - 1), subtract(whole, part * (count - 1))]
+        part = ceil_divide(shape[axis], count)
+        sizes = [*[part] * (count - 1), subtract(shape[axis], part * (count - 1))]
     return [_with(shape, axis, size) for size in sizes]
 
 
@@ -240,44 +232,23 @@ def _scale(size: Dim, scale: float) -> Dim | None:
     return floor_divide(size * top, bottom) if bottom <= 64 else None
 
 
-@_rule("Conv ConvInteger QLinearConv ConvTranspose MaxPool AveragePool LpPool")
-def _window(call: Call) -> list[PartialShape]:
-    batch, channels, *sizes = call.shape()
-    kernel = call.attribute("kernel_shape")
-    if "Conv" in call.op_type:
-        weight = call.shape(3 if call.op_type == "QLinearConv" else 1)
-        channels = weight[1] * call.attribute("group", 1) if call.op_type == "ConvTranspose" else weight[0]
-        kernel = kernel or weight[2:]
-    if "output_shape" in call.attributes:
-        return [[batch, channels, *call.attribute("output_shape")[-len(sizes) :]]]
-    return [[batch, channels, *(_window_count(call, axis, sizes, kernel[axis]) for axis in range(len(sizes)))]]
+@_rule("Conv ConvInteger QLinearConv")
+def _conv(call: Call) -> list[PartialShape]:
+    shape = call.shape()
+    return [[shape[0], weight_shape(call)[0], *(window.convolved() for window in windows(call, shape[2:]))]]
 
 
-def _window_count(call: Call, axis: int, sizes: list[Dim], kernel: Dim) -> Dim | None:
-    def setting(name: str, default: int, index: int = axis) -> int:
-        return int(call.attribute(name)[index]) if call.attribute(name) else default
+@_rule("ConvTranspose")
+def _conv_transpose(call: Call) -> list[PartialShape]:
+    shape, given = call.shape(), call.attribute("output_shape")
+    sizes = given[2 - len(shape) :] if given else [window.transposed() for window in windows(call, shape[2:])]
+    return [[shape[0], weight_shape(call)[1] * call.attribute("group", 1), *sizes]]
 
-    size, stride, dilation = sizes[axis], setting("strides", 1), setting("dilations", 1)
-    extent = add(subtract(kernel, 1) * dilation, 1)
-    padding = call.attribute("auto_pad", "NOTSET")
-    before, after = (0, 0) if padding == "VALID" else (setting("pads", 0), setting("pads", 0, axis + len(sizes)))
-    if call.op_type == "ConvTranspose":
-        full = add(subtract(size, 1) * stride, extent, setting("output_padding", 0))
-        if padding.startswith("SAME"):
-            return size * stride if bounds(subtract(full, size * stride))[0] >= 0 else None
-        return subtract(full, before + after)
-    if padding.startswith("SAME"):
-        return ceil_divide(size, stride) if dilation == 1 or "Conv" in call.op_type else None
-    room = subtract(add(size, before, after), extent)
-    if bounds(room)[1] < 0:
-        return None
-    if not call.attribute("ceil_mode"):
-        return add(floor_divide(room, stride), 1)
-    # Runtimes disagree on a last window that starts in the padding.
-    steps = ceil_divide(room, stride)
-    last_start = subtract(steps * stride, add(size, before))
-    inside = bounds(last_start)[1] < 0 or bounds(extent)[0] >= stride + after
-    return add(steps, 1) if inside else None
+
+@_rule("MaxPool AveragePool LpPool")
+def _pool(call: Call) -> list[PartialShape]:
+    shape = call.shape()
+    return [[*shape[:2], *(window.pooled(call.attribute("ceil_mode")) for window in windows(call, shape[2:]))]]
 
 
 @_rule("TopK")

@@ -22,7 +22,7 @@ CASES = [
     ),
     *rule_cases(
         "subsample-first",
-        "float[N,4,7,8] x, float[N,4,1,1] z, float[4,4,3,3] w, float[8] wrow",
+        "float[N,4,7,8] x, float[1,4,1,1] z, float[4,4,3,3] w, float[8] wrow",
         fires=[
             f"a = Mul(x, z); y = {POOL}(a)",
             f"a = Conv<pads=[1,0,2,1], strides=[1,2]>(x, w); y = {POOL}(a)",

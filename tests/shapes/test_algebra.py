@@ -3,13 +3,16 @@ import random
 
 from eqsat_opt.shapes.algebra import (
     add,
-    apply,
     atom,
     atoms_of,
     bounds,
+    broadcast,
+    choose,
+    combine,
     floor_divide,
     formula_of,
     maximum,
+    may_be_empty,
     minimum,
     subtract,
 )
@@ -22,7 +25,7 @@ def compute(dim, leaves):
     sizes = dict(leaves)
     for name in atoms_of(dim):
         if formula := formula_of(name):
-            sizes[name] = apply(formula.operator, [compute(operand, leaves) for operand in formula.operands])
+            sizes[name] = combine(formula.operator, [compute(operand, leaves) for operand in formula.operands])
     return evaluate(dim, sizes)
 
 
@@ -32,6 +35,17 @@ def test_equal_formulas_are_equal_dims():
     assert floor_divide(floor_divide(H, 2), 2) == floor_divide(H, 4)
     assert add(floor_divide(subtract(H, 1), 2), 1) == floor_divide(add(H, 1), 2)
     assert divide(add(H * W * 4, H * 8), H * 4) == add(W, 2)
+
+
+def test_broadcasting_absorbs_what_it_holds():
+    both = broadcast(H, W)
+    assert broadcast(H, both) == broadcast(both, W) == both != H
+    assert broadcast(H * 2, W) == H * 2
+
+
+def test_a_size_that_copies_itself_at_zero_is_itself():
+    assert choose(H, H, H * W) == choose(H, H, broadcast(H, W)) == H
+    assert not may_be_empty([choose(H, H, 3)]) and compute(choose(H, H, W), {"H": 0, "W": 5}) == 5
 
 
 def test_random_formulas_keep_their_values_and_bounds():

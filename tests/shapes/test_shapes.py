@@ -72,15 +72,14 @@ def test_either_symbol_may_be_the_one_that_broadcasts():
         assert evaluate(dim, typical_sizes(model, {"a": (a,), "b": (b,)}, None)) == a * b
 
 
-def test_only_real_names_tie_sizes_together():
+def test_names_tie_no_sizes_together():
     model = parse("g (float[1] a, float[1] b) => (y) { y = Relu(a) }")
     declared = ir.Shape(["batch size", "?", -1, None, "H", "H", "2*N", "N"])
     model.graph.inputs[0].shape = model.graph.inputs[1].shape = declared
     for _ in range(2):
         infer_shapes(model)
         a, b = map(shape_of, model.graph.inputs)
-        assert [x == y for x, y in zip(a, b, strict=True)] == [True, *[False] * 5, True, True]
-        assert len(set(a)) == len(a) and divide(a[-2], a[-1]) is None
+        assert len({*a, *b}) == len(a + b) and divide(a[-2], a[-1]) is None
     finish(model)
     assert model.graph.inputs[0].shape == declared
 
@@ -114,7 +113,8 @@ def test_declarations_count_only_for_unknown_ops():
     model = analysed(
         "g (float[N,3] x) => (float[7,7] y) <float[5] a, float[N,4] b> { a = Relu(x) b = local.F(a) y = Neg(b) }"
     )
-    assert [shape_of(value(model, name)) for name in "aby"] == [(N, 3), (N, 4), (N, 4)]
+    a, b, y = (shape_of(value(model, name)) for name in "aby")
+    assert a == (N, 3) and b == y and b[0] != N and b[1] == 4
     finish(model)
     assert [info.name for info in to_proto(model).graph.value_info] == ["b"]
     assert model.graph.outputs[0].shape == ir.Shape([7, 7])

@@ -1,6 +1,9 @@
 """Builds a model node by node. ONNX Runtime runs each node at once, which gives its shapes and rejects nonsense."""
 
+import multiprocessing
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from random import Random
 from typing import NamedTuple
 
@@ -50,12 +53,49 @@ def _declared(name, dtype, shape):
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
 
 
-def _window_fits(x, kernel_shape, pads=None, dilations=None, auto_pad="", **_):
-    """On symbolic axes, as docs/rules.md assumes. Otherwise ONNX gives no window, and ONNX Runtime may give one."""
-    n = len(kernel_shape)
-    extents = (np.array(kernel_shape) - 1) * (dilations or 1) + 1 - np.reshape(pads or [0] * 2 * n, (2, n)).sum(0)
-    axes = [axis for axis in range(2, x.rank) if x.shape[axis] is None and not auto_pad.startswith("SAME")]
-    return all(array.shape[axis] >= extents[axis - 2] for axis in axes for array in x.arrays)
+def _concat_agrees(arrays, axis):
+    """ONNX Runtime's Concat doesn't compare the shapes of empty operands, and leaves their part unwritten."""
+    rank = arrays[0].ndim
+    return -rank <= axis < rank and len({a.ndim == rank and tuple(np.delete(a.shape, axis)) for a in arrays}) == 1
+
+
+def all_values(model, feeds):
+    """What each node computes, by name."""
+    exposed, names = onnx.ModelProto(), [name for node in model.graph.node for name in node.output]
+    exposed.CopyFrom(model)
+    del exposed.graph.output[:]
+    exposed.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
+    return dict(zip(names, run(exposed, feeds), strict=True))
+
+
+@cache
+def _child():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def _accepts(model, binding):
+    """Tried in a child, since some of ONNX Runtime's kernels crash on an empty tensor."""
+    try:
+        return _child().submit(_gives_sound_values, model, random_feeds(model, binding)).result()
+    except BrokenProcessPool:
+        _child.cache_clear()
+        return False
+
+
+def _gives_sound_values(model, feeds):
+    try:
+        values = all_values(model, feeds)
+    except Exception:
+        return False
+    operands = values | feeds | {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    for node in (node for node in model.graph.node if node.op_type == "Concat"):
+        if not _concat_agrees([operands[name] for name in node.input], node.attribute[0].i):
+            return False
+    return all(_is_well_scaled(array) or not array.any() for array in values.values())
+
+
+def _is_well_scaled(array):
+    return array.dtype.kind != "f" or not array.size or 0.05 < np.abs(array).max() < 500
 
 
 class Builder(Random):
@@ -125,14 +165,8 @@ class Builder(Random):
             op_type in _TAKE_EMPTY
             or all(array.size for x in operands.values() if x.name[0] != "c" for array in x.arrays)
         )
-        # Its Concat doesn't compare the shapes of empty operands, and leaves their part of the result unwritten.
         for arrays in zip(*(x.arrays for x in inputs), strict=True) if op_type == "Concat" else ():
-            require(-arrays[0].ndim <= (axis := attributes["axis"]) < arrays[0].ndim)
-            require(len({a.ndim == arrays[0].ndim and tuple(np.delete(a.shape, axis)) for a in arrays}) == 1)
-        if op_type == "Reshape" and not inputs[1].name.startswith("c"):  # As docs/rules.md assumes.
-            require(all(target.all() for target in inputs[1].arrays))
-        if "kernel_shape" in attributes and op_type != "ConvTranspose":
-            require(_window_fits(inputs[0], **attributes))
+            require(_concat_agrees(arrays, attributes["axis"]))
         repeatable = op_type in _REPEATABLE and all(x.repeatable for x in operands.values())
         results = [
             Tensor(name, arrays, repeatable) for name, arrays in zip(names, self._run(node, operands), strict=True)
@@ -156,13 +190,24 @@ class Builder(Random):
         for first, second in zip(*runs, strict=True):
             require(first.ndim == second.ndim <= 6)
             for array in (first, second):
-                require(array.size <= 50_000)
-                require(array.dtype.kind != "f" or not array.size or 0.05 < np.abs(array).max() < 500)
+                require(array.size <= 50_000 and _is_well_scaled(array))
         return zip(*runs, strict=True)
 
     def model(self, outputs):
         declared = [_declared(y.name, y.dtype, y.shape) for y in outputs]
         return self._model(self.nodes, self.inputs, declared, self.initializers)
+
+    def hard_bindings(self, model):
+        """Those that the model accepts of: each symbol 0, 1 and odd, and a later input that differs under its name."""
+        usual, bindings = self.bindings[0], [{"N": 1, "H": 1, "W": 1}, {"N": 3, "H": 5, "W": 7}]
+        named = {x.name: [dim.dim_param for dim in x.type.tensor_type.shape.dim] for x in model.graph.input}
+        symbols = sorted({name for names in named.values() for name in names if name})
+        bindings += [usual | {symbol: size} for symbol in symbols for size in (0, 1, usual[symbol] + 1)]
+        for name, x in random_feeds(model, usual).items():
+            for axis in np.flatnonzero(named[name]) if sum(map(any, named.values())) > 1 else ():
+                sizes = (0, 1, 2 * x.shape[axis])
+                bindings += [usual | {name: (*x.shape[:axis], size, *x.shape[axis + 1 :])} for size in sizes]
+        return [binding for binding in bindings if _accepts(model, binding)] if symbols else []
 
     def _model(self, nodes, inputs, outputs, initializers):
         opsets = [helper.make_opsetid("", self.opset)]
