@@ -26,6 +26,10 @@ class UnknownError(Exception):
     """A rule needs something that is not known."""
 
 
+NO_ANSWER = (UnknownError, LookupError, ValueError, TypeError, ArithmeticError)
+"""A malformed node is the runtime's to reject. Here it only leaves its outputs unknown."""
+
+
 @dataclass
 class Known:
     """What holds for one value on every run."""

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from eqsat_opt.model.graphs import attribute_key, constant_of
 from eqsat_opt.model.interface import declared
 from eqsat_opt.ops import CONTROL_FLOW as CONTROL_FLOW
-from eqsat_opt.ops import schema_of
+from eqsat_opt.ops import kind_of, schema_of
 from eqsat_opt.shapes.algebra import atom, atoms_under, coefficient_of
 from eqsat_opt.shapes.constraints import CONSTRAINTS
 from eqsat_opt.shapes.content_rules import CONTENT_RULES
@@ -28,12 +28,12 @@ from eqsat_opt.shapes.facts import (
     required,
     static,
 )
+from eqsat_opt.shapes.facts import NO_ANSWER as NO_ANSWER
 from eqsat_opt.shapes.onnx_inference import Inferred, infer_with_onnx
+from eqsat_opt.shapes.runtime_rules import RUNTIME_RULES
 from eqsat_opt.shapes.shape_rules import SHAPE_RULES
 from eqsat_opt.shapes.size_facts import FOUND, SizeFacts
 
-# A malformed node is the runtime's to reject. Here it only leaves its outputs unknown.
-NO_ANSWER = (UnknownError, LookupError, ValueError, TypeError, ArithmeticError)
 _FACTS_KEY = "eqsat_opt.size_facts"
 _MAX_ATOMS = 64
 """A size with a longer formula gets an atom of its own."""
@@ -159,7 +159,7 @@ class Inference:
         if not node.domain and node.op_type in CONTROL_FLOW:
             return self._control_flow(node, call)
         if (schema := schema_of(node.domain, node.op_type, call.opset)) is None:
-            return [self._trusted(value) for value in node.outputs]
+            return self._without_schema(node, call)
         key = (
             schema,
             call.output_count,
@@ -174,6 +174,13 @@ class Inference:
                 shapes *= len(results) // len(shapes)
                 results = [(type_, shape) for (type_, _), shape in zip(results, shapes, strict=True)]
         return results
+
+    def _without_schema(self, node: ir.Node, call: Call) -> list[Inferred]:
+        results: list[Inferred] = []
+        if rule := RUNTIME_RULES.get(kind_of(node)):
+            with suppress(*NO_ANSWER):
+                results = rule(call)
+        return [*results, *map(self._trusted, node.outputs[len(results) :])]
 
     def _trusted(self, value: ir.Value) -> Inferred:
         """For an unknown op there is only the author's word. That counts for fixed sizes, and not for names."""
