@@ -2,6 +2,7 @@
 
 from eqsat_opt.egraph.rule import Rule
 from eqsat_opt.rules import (
+    blocks,
     channels,
     convolution,
     folding,
@@ -9,10 +10,13 @@ from eqsat_opt.rules import (
     layout,
     linear,
     no_ops,
+    picks,
     pixels,
+    products,
     quantized,
     reductions,
     selection,
+    softmax,
     strides,
     views,
     winograd,
@@ -26,6 +30,10 @@ _FAMILIES = (
     strides,
     folding,
     linear,
+    products,
+    softmax,
+    picks,
+    blocks,
     convolution,
     idioms,
     reductions,

@@ -7,6 +7,7 @@ from onnx import helper
 
 from eqsat_opt.ops import BROADCASTING, REDUCTIONS, SOFTMAXES, UNARY
 from tests.soundness.builder import require
+from tests.soundness.product_motifs import PRODUCT_CHAINS
 
 _STEPS = """Acos Acosh Asin Atanh Ceil Floor IsInf IsNaN Log Reciprocal Round Shrink Sign Sqrt Tan
     ThresholdedRelu""".split()  # noqa: SIM905
@@ -524,4 +525,5 @@ THEMES = [
     [wide_conv, conv, conv_transpose, branches, unary],
     PAIRS,
     PAIRS + VIEWS,
+    [*PRODUCT_CHAINS, transpose, unary],
 ]
