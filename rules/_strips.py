@@ -52,11 +52,11 @@ def by_phases(op: Term) -> Term | None:
     for phase in range(stride):
         own = range(phase, taps, stride)
         # The window spans the taps that this phase's kernel doesn't, so that both see the image end at the same row.
-        window = np.eye(taps - own[-1] + phase)[phase].reshape(_on_axis(axis, -1, 1))
+        window = np.eye(taps - own[-1] + phase)[phase].reshape(on_axis(axis, -1, 1))
         space = op.x.resized(axis, algebra.add(op.shape[axis], len(own) - 1))[2:]
-        rows = _depthwise(op.x, window, space=space, strides=_on_axis(axis, stride, 1), pads=_pads_along(op, axis))
+        rows = depthwise(op.x, window, space=space, strides=on_axis(axis, stride, 1), pads=_pads_along(op, axis))
         weight, bias = take(op.args[1], axis, own), op.args[2] if phase == stride - 1 else ABSENT
-        strides = _on_axis(axis, 1, op["strides"][3 - axis])
+        strides = on_axis(axis, 1, op["strides"][3 - axis])
         parts.append(op.on(rows, weight, bias, strides=strides, pads=_pads_along(op, 5 - axis)))
     if _Strips(parts[0], axis, 4).saving() < 2 * _LEAST_SAVING:  # Picking the phases takes passes too.
         return None
@@ -72,12 +72,12 @@ def _axis(op: Term) -> int | None:
     return 3 if op.x.shape[2] == kernel(op)[0] == 1 else 2
 
 
-def _on_axis(axis: int, along: _T, across: _T) -> tuple[_T, _T]:
+def on_axis(axis: int, along: _T, across: _T) -> tuple[_T, _T]:
     return (along, across) if axis == 2 else (across, along)
 
 
 def _pads_along(op: Term, axis: int) -> tuple[int, ...]:
-    return tuple(pad * kept for pad, kept in zip(op["pads"], _on_axis(axis, 1, 0) * 2, strict=True))
+    return tuple(pad * kept for pad, kept in zip(op["pads"], on_axis(axis, 1, 0) * 2, strict=True))
 
 
 class _Strips(NamedTuple):
@@ -148,13 +148,13 @@ class _Strips(NamedTuple):
         first, last = min(used[0], above // self.dilation), max(used[-1], end - below // self.dilation)
         gap = gcd(*(place - first for place in (*used, last))) or 1
         pads = above - first * self.dilation, below - (end - last) * self.dilation
-        return _depthwise(
+        return depthwise(
             self.op.x,
-            factors.round(9)[first : last + 1 : gap].reshape(_on_axis(self.axis, -1, 1)),
+            factors.round(9)[first : last + 1 : gap].reshape(on_axis(self.axis, -1, 1)),
             space=self._shape(self.op.x, self.early + (self.pieces - 1) * self.dilation)[2:],
-            strides=_on_axis(self.axis, self.rows, 1),
-            dilations=_on_axis(self.axis, gap * self.dilation, 1),
-            pads=tuple(entry for pad in pads for entry in _on_axis(self.axis, pad, 0)),
+            strides=on_axis(self.axis, self.rows, 1),
+            dilations=on_axis(self.axis, gap * self.dilation, 1),
+            pads=tuple(entry for pad in pads for entry in on_axis(self.axis, pad, 0)),
         )
 
     def _product(self, spectrum: Term, factors: Array, bias: Term) -> Term:
@@ -175,11 +175,11 @@ class _Strips(NamedTuple):
         return like.resized(self.axis, algebra.add(strips, more))
 
 
-def _depthwise(x: Term, window: Array, **attrs: object) -> Term:
+def depthwise(x: Term, window: Array, **attrs: object) -> Term:
     (channels,) = static(x.shape[1:2])
     weight = literal(np.broadcast_to(window, (channels, 1, *window.shape)), x.dtype)
     return conv(x, weight, group=channels, **attrs)  # type: ignore[arg-type]
 
 
 def _scaled(x: Term, factor: float) -> Term:
-    return x if factor == 1 else _depthwise(x, np.array([[factor]]))
+    return x if factor == 1 else depthwise(x, np.array([[factor]]))

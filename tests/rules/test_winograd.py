@@ -6,7 +6,18 @@ from eqsat_opt.costs.work import work
 from tests.rules.cases import Case, each, model, rule_cases
 from tests.support import assert_equivalent, op_counts
 
+_DOUBLED = "a = Resize(x, , [1.0,1.0,2.0,2.0]); "
+
 CASES = [
+    *rule_cases(
+        "winograd-upsampling",
+        "float[N,4,H,W] x, float[5,4,3,3] w, float[5] wb",
+        fires=_DOUBLED + "y = Conv<pads=[1,1,1,1]>(a, w, wb)",
+        stays=[
+            _DOUBLED + "y = Conv<pads=[1,1,0,1]>(a, w)",
+            _DOUBLED.replace("Resize", 'Resize<mode="linear">') + "y = Conv<pads=[1,1,1,1]>(a, w)",
+        ],
+    ),
     *rule_cases(
         "winograd-tiles",
         "float[1,128,8,7] x, float[128,128,3,3] w, float[128] wb",

@@ -21,6 +21,14 @@ def patch_upsampling(g, x):
     return g.op("ConvTranspose", x, weight, bias, strides=g.choice([block, block, [2] * len(block)]))
 
 
+def upsampled_conv(g, x):
+    require(x.rank == 4)
+    kind = "Resize" if g.opset >= 10 else "Upsample"
+    larger = g.op(kind, x, scales=[1.0, 1.0, 2.0, g.choice([2.0, 2.0, 3.0])], mode=g.choice([None, None, "linear"]))
+    weight, bias = g.weight(3, x.shape[1], 3, 3), g.choice([None, g.weight(3)])
+    return g.op("Conv", larger, weight, bias, kernel_shape=[3, 3], pads=[1, 1, 1, g.choice([1, 1, 0])])
+
+
 def masks(g, x):
     require(x.rank > 2 and x.shape[1])
     queries = g.input([g.choice([1, 1, x.shape[0]]), 3, x.shape[1]])
@@ -39,4 +47,4 @@ def quantized_conv(g, x):
     return g.op("Conv", image, weight, kernel_shape=kernel, pads=[1] * 2 * len(kernel))
 
 
-KERNELS = [narrow_conv, patch_upsampling, masks, quantized_conv]
+KERNELS = [narrow_conv, patch_upsampling, upsampled_conv, masks, quantized_conv]
