@@ -44,7 +44,8 @@ def test_the_json_adds_up(cli):
 
 def test_a_table_accounts_for_all_the_time(table):
     result = eqsat_opt.optimize(EXAMPLE, cost_table=table)
-    assert sum(result.explanation.micros_by_op_after.values()) == pytest.approx(result.report.predicted.after_micros)
+    first = result.report.points[0].predicted
+    assert sum(result.explanation.micros_by_op_after.values()) == pytest.approx(first.after_micros)
 
 
 def test_a_plain_run_explains_nothing(cli, monkeypatch):
