@@ -7,9 +7,12 @@ from onnx import helper
 
 from eqsat_opt.ops import BROADCASTING, REDUCTIONS, SOFTMAXES, UNARY
 from tests.soundness.builder import require
+from tests.soundness.kernel_motifs import KERNELS
 from tests.soundness.product_motifs import PRODUCT_CHAINS
+from tests.soundness.size_motifs import SIZES
+from tests.soundness.value_motifs import VALUES
 
-_STEPS = """Acos Acosh Asin Atanh Ceil Floor IsInf IsNaN Log Reciprocal Round Shrink Sign Sqrt Tan
+_STEPS = """Acos Acosh Asin Atanh Ceil Floor IsInf IsNaN Log Log1p Reciprocal Round Shrink Sign Sqrt Tan
     ThresholdedRelu""".split()  # noqa: SIM905
 """Functions with a step or a pole, which would blow rounding up."""
 _END = 2**63 - 1
@@ -526,4 +529,8 @@ THEMES = [
     PAIRS,
     PAIRS + VIEWS,
     [*PRODUCT_CHAINS, transpose, unary],
+    [*VALUES, transpose, affine],
+    KERNELS + VIEWS + [unary, affine, linear],
+    KERNELS + IDIOMS,
+    SIZES + VIEWS + [binary, linear, pool, slice_, concat],
 ]

@@ -18,10 +18,12 @@ from eqsat_opt.costs.signature import Price
 from eqsat_opt.pipeline.replay import holds
 from eqsat_opt.rules import RULES
 from tests.soundness.builder import Builder
+from tests.soundness.hard_inputs import assert_agree_on_hard_inputs
 from tests.soundness.motifs import THEMES
-from tests.support import assert_equivalent, op_counts, random_feeds, run
+from tests.support import assert_equivalent, op_counts, random_feeds, run, session
 
 _REPLAYS_PER_RULE = 4
+_FAST_CONVS = {rule.name for rule in RULES if rule.family in ("pixels", "winograd")} | {"transposed-conv-by-phases"}
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,14 @@ def _settings(g, model, seed):
     return settings | {"exact": g.chance(0.1), "rewrite_float16": g.chance()}
 
 
+def _loads_optimized(model):
+    try:
+        session(model, optimized=True)
+    except Exception:
+        return False
+    return True
+
+
 def check_seed(seed):
     """Raises if the result is wrong. Returns the rules that were extracted, and those that were replayed."""
     before, g = random_graph(seed)
@@ -113,8 +123,13 @@ def check_seed(seed):
     after = result.to_proto()
     assert seed % 4 or result.report.ops_after == op_counts(after)  # A report prices the input too, which takes time.
     assert op_counts(after).keys().isdisjoint(settings.get("forbid", ()))
-    assert_equivalent(before, after, g.bindings, tolerance=5e-2 if g.dtype == np.float16 else 1e-3)
-    return set(result.outcome.rule_counts), set(+replayed)
+    tolerance, used = 5e-2 if g.dtype == np.float16 else 1e-3, set(result.outcome.rule_counts)
+    assert_equivalent(before, after, [*g.bindings, *g.hard_bindings(before)], tolerance)
+    feeds = random_feeds(before, g.bindings[0])
+    assert_agree_on_hard_inputs(before, after, feeds, seed, tolerance, has_tiles=not used.isdisjoint(_FAST_CONVS))
+    if _loads_optimized(before):
+        session(after, optimized=True).run(None, feeds)
+    return used, set(+replayed)
 
 
 def main(count, first=0):
@@ -126,7 +141,7 @@ def main(count, first=0):
                 counter.update(names)
         except Exception as error:
             failures += 1
-            print(f"seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:250]}", flush=True)
+            print(f"seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:330]}", flush=True)
     print(f"{'graphs in which a rule was':30} extracted  replayed")
     for rule in RULES:
         print(f"{rule.name:30} {extracted[rule.name]:9} {replayed[rule.name]:9}")

@@ -1,0 +1,54 @@
+"""Compares two models on the values that images, counts and missing data bring, and normal numbers never do."""
+
+import numpy as np
+
+from tests.soundness.builder import all_values
+from tests.soundness.value_motifs import MEAN
+from tests.support import op_counts, session
+
+_ORDER_DECIDES = {"ArgMax", "ArgMin", "GlobalMaxPool", "Hardmax", "MaxPool", "ReduceMax", "ReduceMin", "TopK"}
+"""Whether these pass a NaN on depends on where in a vector register it lies."""
+
+
+def _filled(feeds, fill):
+    return {name: np.asarray(fill(x), x.dtype) if x.dtype.kind == "f" else x for name, x in feeds.items()}
+
+
+def _finite_feeds(feeds, rng):
+    """Saturated, constant, at the model's mean, and whole numbers."""
+    for value in (255, 0, MEAN, rng.integers(1, 255)):
+        yield _filled(feeds, lambda x, value=value: np.full_like(x, value))
+    yield _filled(feeds, lambda x: rng.integers(0, 256, x.shape))
+
+
+def _with_nan(x, rng):
+    return np.where(np.arange(x.size).reshape(x.shape) == rng.integers(max(x.size, 1)), np.nan, x)
+
+
+def _peak(arrays):
+    return max(np.abs(x[np.isfinite(x)].astype(float)).max(initial=0) for x in arrays)
+
+
+def assert_agree_on_hard_inputs(before, after, feeds, seed, tolerance, has_tiles):
+    """`has_tiles` says that a Conv became a fast one, which may spread a NaN over its neighbourhood."""
+    rng, result = np.random.default_rng(seed), session(after)
+    names = [output.name for output in before.graph.output]
+    is_half = any(x.dtype == np.float16 for x in feeds.values())
+    trials = [] if is_half else list(_finite_feeds(feeds, rng))  # Sums of pixels are beyond float16.
+    if not has_tiles and _ORDER_DECIDES.isdisjoint(op_counts(before)):
+        trials.append(_filled(feeds, lambda x: _with_nan(x, rng)))
+    for index, hard in enumerate(trials):
+        values = hard | all_values(before, hard)
+        # An output carries the rounding of the larger values before it, but for those far out of scale.
+        noise = 1e-5 * _peak(x for x in values.values() if _peak([x]) < 1e7)
+        for name, actual in zip(names, result.run(None, hard), strict=True):
+            expected = values[name].astype(float)
+            finite = np.isfinite(expected)
+            np.testing.assert_allclose(
+                actual.astype(float)[finite],
+                expected[finite],
+                rtol=0,
+                atol=tolerance * _peak([expected]) + noise,
+                err_msg=f"on hard input {index}",
+            )
+            assert not np.isfinite(actual.astype(float)[~finite]).any(), f"hard input {index} lost a NaN"
