@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from eqsat_opt.egraph import build
 from eqsat_opt.egraph.relayout import MAX_INDICES
-from eqsat_opt.egraph.terms import ABSENT, Term
-from eqsat_opt.egraph.views import View, is_static, static
+from eqsat_opt.egraph.terms import ABSENT, Array, Term
+from eqsat_opt.egraph.views import View, argsort, is_static, static
 from eqsat_opt.ops import BROADCASTING, OWN_ROWS, ROWS, SKIP_NORMS, SOFTMAXES, kind_of, row_at
 from eqsat_opt.shapes.dims import Dim, divide, product
 
@@ -310,10 +310,28 @@ def _sliced(size: int, start: int, end: int, step: int = 1) -> range:
     return range(size)[max(start, -size) : end : step]
 
 
+def _reordered_factors(indices: Array) -> list[tuple[int, int]] | None:
+    """If the indices split their axis and reorder the factors: each factor's size, and its new place."""
+    sizes, strides, rest = list[int](), list[int](), indices
+    while len(rest) > 1:
+        size = int(np.argmax(np.append(rest != rest[1] * np.arange(len(rest)), True)))
+        if size < 2 or len(rest) % size:
+            return None
+        sizes, strides, rest = [size, *sizes], [-rest[1], *strides], rest[::size]
+    old_order = argsort(strides)
+    grid = np.arange(len(indices)).reshape([sizes[place] for place in old_order]).transpose(argsort(old_order))
+    return [(sizes[place], place) for place in old_order] if np.array_equal(grid.ravel(), indices) else None
+
+
 @_decodes("Gather")
 def _gather(node: Node) -> Decoded:
     (x, indices), axis = node.args, node.attrs["axis"]
     flat, size = build.reshape(indices, [product(indices.shape)]), x.shape[axis]
+    if indices.is_constant and flat.shape == (size,) and (factors := _reordered_factors(flat.array() % size)):
+        sizes, perm = zip(*factors, strict=True)
+        order = [0, *(1 + place for place in argsort(perm)), len(perm) + 1]
+        around = (product(x.shape[:axis]), *sizes, product(x.shape[axis + 1 :]))
+        return build.reshape(build.view(x, View.of(x.shape, around, order, x.shape)), node.y.shape)
     if indices.is_constant and isinstance(size, int) and static(flat.shape)[0] <= MAX_INDICES:
         entries = flat.array()
         if np.all((-size <= entries) & (entries < size)) and not x.is_constant:

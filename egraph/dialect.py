@@ -1,6 +1,6 @@
 """Spellings: small graphs of ONNX ops that compute a term, and which of them a target accepts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -11,11 +11,20 @@ import onnx_ir as ir
 from eqsat_opt.egraph.build import literal
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import is_static
-from eqsat_opt.ops import RUNTIME_ROWS
+from eqsat_opt.ops import RUNTIME_ROWS, kind_of
+from eqsat_opt.prepare.demands import NO_DEMANDS, Demands
+from eqsat_opt.shapes.algebra import atoms_of, formula_of
 from eqsat_opt.shapes.dims import Dim, Shape, divide
 
 _FLOAT_ONLY = ("DepthToSpace", "SpaceToDepth", "Gemm", "GlobalAveragePool", "GlobalMaxPool")
 """ONNX allows these on other types, but runtimes seldom implement that."""
+_FORMULA_OPS = {
+    "sum": ["Add"],
+    "floor": ["Div", "Mod", "Sub"],
+    "min": ["Min"],
+    "max": ["Max"],
+    "broadcast": ["Equal", "Where"],
+}
 
 
 def node(op_type: str, *args: Term, shape: Shape | None = None, **attrs: Any) -> Term:
@@ -84,18 +93,16 @@ class Dialect:
     opset: int
     can_compute: Callable[[Dim], bool]
     """Whether a size follows from the shapes of the graph's inputs."""
-    forbidden: frozenset[str] = frozenset()
-    max_rank: int | None = None
+    demands: Demands = NO_DEMANDS
     measured: bool = False
     """Prices are measured, so spellings that do more work in faster kernels are worth offering."""
 
     def objection(self, step: Term) -> str | None:
         """Which of the user's demands the op breaks."""
-        if step.kind in self.forbidden:
-            return "is forbidden"
-        if self.max_rank is not None and (rank := max(term.rank for term in (step, *step.args))) > self.max_rank:
-            return f"has a tensor of rank {rank}"
-        return None
+        if not self.demands.limits_ops or step.kind == "Dims":
+            return None
+        kind = kind_of(step["node"]) if "node" in step.attrs else step.kind
+        return self.demands.objection(kind, max(term.rank for term in (step, *step.args)))
 
     def allows(self, spelling: Spelling) -> bool:
         if any(map(self.objection, spelling.steps)):
@@ -108,11 +115,25 @@ class Dialect:
         """A vector that holds the dims, computed from the graph's inputs or else from the shape of `like`."""
         if is_static(dims):
             return literal(dims)
-        if not self.forbidden.isdisjoint(("Shape", "Gather", "Concat", "Mul")) or self.opset < 7:
+        if self.opset < 7 or self._bars("Shape", "Gather"):
             return None
         vector = Term("Dims", (), ir.DataType.INT64, (len(dims),), {"dims": tuple(dims)})
-        if all(map(self.can_compute, dims)):
+        if all(map(self.can_compute, dims)) and not (self.demands.limits_ops and self._bars(*_arithmetic(dims))):
             return vector
         if like and all(isinstance(dim, int) or source_axis(dim, like.shape) for dim in dims):
-            return vector.on(like)
+            return None if self._bars("Mul", "Add") else vector.on(like)
         return None
+
+    def _bars(self, *kinds: str) -> bool:
+        return any(map(self.demands.bars, kinds))
+
+
+def _arithmetic(dims: Sequence[Dim]) -> Iterator[str]:
+    """The ops that computing the dims from the inputs' sizes may take."""
+    yield from ["Concat"] * (len(dims) > 1)
+    for dim in dims:
+        if not isinstance(dim, int) and (dim.coefficient, len(dim.atoms)) != (1, 1):
+            yield "Mul"
+        for formula in filter(None, map(formula_of, atoms_of(dim))):
+            yield from _FORMULA_OPS[formula.operator]
+            yield from _arithmetic(formula.operands)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from os import PathLike
 from typing import Literal
 
-import onnx
 import onnx_ir as ir
 
 from eqsat_opt.check.inputs import InputData, Shapes
@@ -18,7 +18,9 @@ from eqsat_opt.extract.greedy import greedy_dag_extractor, tree_extractor
 from eqsat_opt.extract.ilp import IlpExtractor
 from eqsat_opt.extract.problem import Extractor
 from eqsat_opt.pipeline.search import Space
-from eqsat_opt.rules import RULES
+from eqsat_opt.prepare.demands import Demands
+from eqsat_opt.prepare.op_lists import OpList, read_ops
+from eqsat_opt.rules import RULES, ranks
 from eqsat_opt.runtimes.runtime import Runtime
 
 Progress = Callable[[str, int, int | None], None]
@@ -38,7 +40,8 @@ class Settings:
     input_shapes: Shapes | Sequence[Shapes] = field(default_factory=dict)
     input_data: InputData | Sequence[InputData] = None
     # Demands
-    forbid: Collection[str] = ()
+    forbid: OpList = ()
+    allow: OpList | None = None
     max_rank: int | None = None
     opset: int | None = None
     pin_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
@@ -60,19 +63,22 @@ class Settings:
     progress: Progress = lambda stage, done, total: None
 
     def __post_init__(self) -> None:
-        for name in ("forbid", "disable_rules"):
-            if isinstance(getattr(self, name), str):
-                object.__setattr__(self, name, (getattr(self, name),))
+        if isinstance(self.disable_rules, str):
+            object.__setattr__(self, "disable_rules", (self.disable_rules,))
+        self.demands  # noqa: B018  Bad ones are refused before any work.
         names = {name for rule in (*RULES, *self.extra_rules) for name in (rule.name, rule.family)}
         for name in set(self.disable_rules) - names:
             raise EqsatError(f"there is no rule or family named {name!r}; `eqsat-opt rules` lists them")
-        for op_type in (op_type for op_type in self.forbid if not onnx.defs.has(op_type)):
-            raise EqsatError(f"{op_type!r} can't be forbidden: ONNX has no op of that name")
         if self.search not in ("saturate", "greedy"):
             raise EqsatError(f"search is saturate or greedy, not {self.search!r}")
         for name, least in _LEAST.items():
             if (value := getattr(self, name)) is not None and not value >= least:
                 raise EqsatError(f"{name.replace('_', ' ')} must be at least {least}, not {value}")
+
+    @cached_property
+    def demands(self) -> Demands:
+        allowed = None if self.allow is None else read_ops(self.allow)
+        return Demands(read_ops(self.forbid), allowed, self.max_rank, self.opset)
 
     def given_points(self) -> tuple[list[Shapes], list[InputData]]:
         """The sets of shapes and of data, each as a list."""
@@ -83,14 +89,14 @@ class Settings:
     def space(self, measured: bool) -> Space:
         rules = [
             rule
-            for rule in (*RULES, *self.extra_rules)
+            for rule in (*RULES, *self.extra_rules, *(ranks.within(self.max_rank) if self.max_rank else ()))
             if {rule.name, rule.family}.isdisjoint(self.disable_rules)
             and (rule.exact or not self.exact)
             and (measured or not rule.measured)
         ]
         halves = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) if self.rewrite_float16 else ()
         limits = Limits(self.max_nodes, 1 if self.search == "greedy" else Limits.rounds, self.time_limit)
-        return Space(rules, (ir.DataType.FLOAT, *halves), frozenset(self.forbid), self.max_rank, measured, limits)
+        return Space(rules, (ir.DataType.FLOAT, *halves), self.demands, measured, limits)
 
     def make_extractor(self) -> Extractor:
         if not isinstance(self.extractor, str):

@@ -37,12 +37,17 @@ def optimize(
     provider_option: options.ProviderOptions = None,
     input_shape: options.InputShapes = None,
     input_data: options.InputData = None,
-    forbid: Annotated[list[str] | None, _repeatable("OP", "An op that the target can't run.", DEMANDS)] = None,
+    forbid: Annotated[
+        list[str] | None, _repeatable("OP|FILE", "An op that the target can't run, or a list of them.", DEMANDS)
+    ] = None,
+    allow: Annotated[
+        list[str] | None, _repeatable("OP|FILE", "An op that the target can run. The rest are forbidden.", DEMANDS)
+    ] = None,
     max_rank: Annotated[
         int | None, Option(metavar="N", help="The highest tensor rank.", rich_help_panel=DEMANDS)
     ] = None,
     opset: Annotated[
-        int | None, Option(metavar="N", help="Convert to this opset first.", rich_help_panel=DEMANDS)
+        int | None, Option(metavar="N", help="Convert to this opset, newer or older.", rich_help_panel=DEMANDS)
     ] = None,
     pin_shape: Annotated[
         list[str] | None, _repeatable("NAME=1,3,224,224", "Fix the symbolic sizes of an input.", DEMANDS)
@@ -87,6 +92,7 @@ def optimize(
             cost_table=cost_table,
             **options.pricing(runtime, target, threads, provider_option, input_shape, input_data),
             forbid=options.names(forbid),
+            allow=options.names(allow) if allow else None,
             max_rank=max_rank,
             opset=opset,
             pin_shapes=options.shapes(pin_shape, "--pin-shape"),

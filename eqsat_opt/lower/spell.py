@@ -142,7 +142,7 @@ def _take(term: Term, dialect: Dialect) -> Iterator[Term]:
         yield node("Slice", x, *(literal([bound]) for bound in bounds), shape=term.shape)
     elif steps and steps.step == 1:
         yield node("Slice", x, shape=term.shape, starts=(steps.start,), ends=(steps.stop,), axes=(axis,))
-    if not (steps and steps.step == 1) or "Slice" in dialect.forbidden:
+    if not (steps and steps.step == 1) or dialect.demands.bars("Slice"):
         yield node("Gather", x, literal(term["indices"]), shape=term.shape, axis=axis)
 
 
@@ -160,7 +160,7 @@ def _affine(term: Term, dialect: Dialect) -> Iterator[Term]:
 def _linear(term: Term, dialect: Dialect) -> Iterator[Term]:
     x, weight, bias = term.args
     yield _scaled(node("MatMul", x, weight, shape=term.shape), ABSENT, bias)
-    if term.rank == 2 and (bias or "MatMul" in dialect.forbidden):
+    if term.rank == 2 and (bias or dialect.demands.bars("MatMul")):
         yield from _gemm(node("Gemm", x, weight, bias, shape=term.shape), dialect)
 
 

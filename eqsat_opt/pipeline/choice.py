@@ -52,8 +52,8 @@ class Chooser:
         """`stress` multiplies the weight of each point."""
         try:
             return Candidate(self.search, self._best(lambda offer: not any(map(bans, offer.recipes)), stress))
-        except Blocked as blocked:
-            raise self.search.refusal(blocked.eclasses) from None
+        except Blocked:
+            raise self.search.refusal() from None
 
     def portable(self) -> Candidate:
         """The portable formula's choice, at this chooser's prices."""

@@ -13,14 +13,16 @@ from eqsat_opt.costs.memory import for_weights
 from eqsat_opt.costs.signature import CostModel
 from eqsat_opt.model.files import ModelSource, clone, load
 from eqsat_opt.model.graphs import weight_bytes
+from eqsat_opt.pipeline.legalize import legalized
 from eqsat_opt.pipeline.prices import Prices
 from eqsat_opt.pipeline.search import Search, Space
-from eqsat_opt.prepare.demands import change_layout, convert_opset, parse_layout, pin_shapes
+from eqsat_opt.prepare.conversion import convert_opset
+from eqsat_opt.prepare.interface import change_layout, parse_layout, pin_shapes
 from eqsat_opt.prepare.simplify import simplify
 from eqsat_opt.runtimes.identity import SOFTWARE_ADAPTER
 from eqsat_opt.runtimes.reference import CannotRun, run
 from eqsat_opt.settings import Settings
-from eqsat_opt.shapes.analysis import typical_sizes
+from eqsat_opt.shapes.analysis import infer_shapes, typical_sizes
 from eqsat_opt.shapes.dims import Sizes
 
 _LEAST_ROOM = 48 << 10
@@ -53,11 +55,18 @@ class Job:
 
     @cached_property
     def baseline(self) -> ir.Model:
-        """The reference at the opset that the user asks for: the result if nothing better can be trusted."""
+        """The reference, lowered to the opset and the ops that are demanded: the result if nothing better holds."""
         model = clone(self.reference)
         if self.settings.opset is not None:
             convert_opset(model, self.settings.opset)
-        return model
+        return legalized(model, self.space) if self.settings.demands.limits_ops else model
+
+    def objections(self, model: ir.Model) -> dict[ir.Node, str]:
+        """The nodes that break a demand."""
+        if not self.settings.demands.limits_ops:
+            return {}
+        infer_shapes(analysed := clone(model))
+        return self.settings.demands.objections(analysed)
 
     @cached_property
     def costs(self) -> CostModel:
@@ -81,7 +90,7 @@ class Job:
 
     def simplified(self, model: ir.Model) -> ir.Model:
         copy = clone(model)
-        simplify(copy)
+        simplify(copy, self.settings.demands)
         return copy
 
     def sizes(self, model: ir.Model) -> list[Sizes]:

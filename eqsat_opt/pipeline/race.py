@@ -72,7 +72,7 @@ def race(job: Job, favourite: Candidate, chooser: Chooser, promised: Floats) -> 
     field, rough_micros = [favourite], float(favourite.plan.micros.sum())
     before, *laps = _timed(job, field, rough_micros)
     shortfall = 1 / laps[0].speedups - 1 / promised - _CALL_MICROS / before.micros
-    input_may_win = chooser.unchanged is not None  # Otherwise it breaks a demand, which may need any rewrite.
+    input_may_win = not job.objections(job.baseline)  # A demand that it breaks may need any rewrite.
     if input_may_win and (laps[0].losses.any() or shortfall.max() > _SHORTFALL):
         stress = np.where(laps[0].losses, _STRESS, 1.0)
         rivals = [chooser.best(is_rewritten), chooser.portable(), _without_losers(job, chooser, stress)]

@@ -9,22 +9,20 @@ import numpy as np
 import onnx_ir as ir
 
 from eqsat_opt.egraph.rounding import mark_bodies
-from eqsat_opt.errors import EqsatError
 from eqsat_opt.lower.objective import GROWTH_LIMIT
 from eqsat_opt.model.files import clone
-from eqsat_opt.model.graphs import all_graphs, file_bytes
+from eqsat_opt.model.graphs import file_bytes
 from eqsat_opt.pipeline.bodies import Bodies
 from eqsat_opt.pipeline.choice import Chooser
 from eqsat_opt.pipeline.job import Job
 from eqsat_opt.pipeline.outcome import Outcome
 from eqsat_opt.pipeline.passes import settle
 from eqsat_opt.pipeline.race import input_runs, race
-from eqsat_opt.pipeline.search import describe
 from eqsat_opt.pipeline.verification import is_clean, retreat_from, verify, verify_input
 from eqsat_opt.prepare.bodies import Body, has_bodies, rewrite_control_flow, rewrite_functions
+from eqsat_opt.prepare.demands import Unmet
 from eqsat_opt.prepare.simplify import simplify
 from eqsat_opt.runtimes.reference import CannotRun
-from eqsat_opt.shapes.analysis import shape_of
 
 _ATTEMPTS = 6
 
@@ -48,25 +46,29 @@ def optimize_job(job: Job) -> Outcome:
         _race(outcome, chooser)
     if job.settings.check and not outcome.passes:
         outcome.check = verify_input(job)
-    if job.settings.forbid or job.settings.max_rank is not None:
-        for objection in objections(job, outcome.model if outcome.candidate else job.simplified(outcome.model))[:1]:
-            raise EqsatError(f"no checked graph meets the demands: {objection}")
+    if objections := job.objections(outcome.model):
+        raise Unmet(objections, outcome.notes)
     return outcome
 
 
 def prepare(job: Job) -> Outcome:
     """Simplifies the model and optimizes its bodies."""
     job.settings.progress("Simplifying", 0, None)
-    limit = GROWTH_LIMIT if simplify(model := clone(job.baseline)) else None
+    limit = GROWTH_LIMIT if simplify(model := clone(job.baseline), job.settings.demands) else None
     outcome = Outcome(job, model, ceiling=file_bytes(model) + job.room, limit=limit)
     if not has_bodies(model):
         return outcome
     mark_bodies(model)
     room, bodies = job.room, Bodies(job, model)
+    obstacles: dict[ir.Node, str] = {}
 
     def optimize_body(body: Body) -> ir.Model:
         nonlocal room
-        inner = optimize_job(bodies.job(body, max(room, 0))[0])
+        try:
+            inner = optimize_job(bodies.job(body, max(room, 0))[0])
+        except Unmet as unmet:  # Other bodies may have more to name.
+            obstacles.update(unmet.obstacles)
+            return body.model
         room -= file_bytes(inner.model) - file_bytes(inner.simplified)
         outcome.body_rules += inner.rule_counts
         outcome.limit = outcome.limit or inner.limit
@@ -76,21 +78,10 @@ def prepare(job: Job) -> Outcome:
     if not job.is_body:  # A body holds only copies of the model's functions.
         rewrite_functions(model, optimize_body)
     rewrite_control_flow(model, optimize_body)
+    if obstacles:
+        raise Unmet(obstacles)
     outcome.simplified = job.simplified(model)
     return outcome
-
-
-def objections(job: Job, model: ir.Model) -> list[str]:
-    """The nodes of an analysed model that break a demand."""
-    forbidden, most = job.settings.forbid, job.settings.max_rank
-    found = []
-    for node in (node for graph in all_graphs(model) for node in graph) if forbidden or most is not None else ():
-        rank = max((len(shape_of(value) or ()) for value in (*node.inputs, *node.outputs) if value), default=0)
-        if node.op_type in forbidden:
-            found.append(f"{describe(node)} is forbidden")
-        elif most is not None and rank > most:
-            found.append(f"{describe(node)} has a tensor of rank {rank}")
-    return found
 
 
 def _search(outcome: Outcome) -> Chooser:

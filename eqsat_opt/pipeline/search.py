@@ -7,15 +7,16 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from eqsat_opt.egraph.dialect import Dialect, Spelling
+from eqsat_opt.egraph.dialect import Dialect
 from eqsat_opt.egraph.encode import encode
 from eqsat_opt.egraph.rule import Rule
 from eqsat_opt.egraph.saturate import EGraph, Limits, Source
-from eqsat_opt.errors import EqsatError
 from eqsat_opt.lower.emit import emit
 from eqsat_opt.lower.objective import Plan
+from eqsat_opt.lower.obstacles import obstacles
 from eqsat_opt.lower.units import dequantize_last
 from eqsat_opt.lower.ways import Ways
+from eqsat_opt.prepare.demands import NO_DEMANDS, Demands, Unmet
 from eqsat_opt.shapes.dim_arithmetic import DimBuilder
 from eqsat_opt.shapes.dims import Sizes
 
@@ -26,8 +27,7 @@ class Space:
 
     rules: Sequence[Rule] = ()
     float_types: Sequence[ir.DataType] = (ir.DataType.FLOAT,)
-    forbidden: frozenset[str] = frozenset()
-    max_rank: int | None = None
+    demands: Demands = NO_DEMANDS
     measured: bool = False
     limits: Limits = Limits()  # noqa: RUF009
     frozen: Collection[int] = ()
@@ -50,21 +50,11 @@ class Search:
         self.encoded = encode(model, egraph, space.frozen if "" in model.opset_imports else range(len(model.graph)))
         self.saturated = egraph.saturate(space.limits, progress)
         can_compute = DimBuilder(model.graph, self.encoded.opset).can_compute
-        self.dialect = Dialect(self.encoded.opset, can_compute, space.forbidden, space.max_rank, space.measured)
+        self.dialect = Dialect(self.encoded.opset, can_compute, space.demands, space.measured)
         self.ways = Ways(self.encoded, self.saturated, self.dialect)
 
-    def refusal(self, blocked: set[int]) -> EqsatError:
-        return EqsatError(f"no equivalent graph meets the demands: {self._obstacles(blocked)}")
-
-    def _obstacles(self, blocked: set[int]) -> str:
-        """The nodes that break a demand and whose results no other nodes can give, the earliest first."""
-        found = {}
-        for original in self.encoded.originals:
-            for step in Spelling(original.spelling).steps if self.ways.eclass(original.term) in blocked else ():
-                if objection := self.dialect.objection(step):
-                    found[step["node"]] = f"{describe(step['node'])} {objection}"
-        first, rest = list(found.values())[:5], len(found) - 5
-        return "; ".join(first) + (f"; and {rest} more" if rest > 0 else "") or "the target rejects every spelling"
+    def refusal(self) -> Unmet:
+        return Unmet(obstacles(self.ways) or self.space.demands.objections(self.model))
 
 
 def describe(node: ir.Node) -> str:

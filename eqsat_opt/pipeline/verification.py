@@ -27,10 +27,10 @@ def verify(job: Job, passes: Sequence[Candidate]) -> CheckResult:
 
 
 def verify_input(job: Job) -> CheckResult:
-    """Where the input stays, it may still have been converted to another opset."""
+    """Where the input stays, it may still have been lowered, or converted to another opset."""
     result = check_whole(job.reference, job.baseline, [p.feeds for p in job.points])
     if not result.passed:
-        raise EqsatError(f"converting to opset {job.settings.opset} changes the model's results")
+        raise EqsatError(f"found no graph that meets the demands and passes the check: {result.failures[0].message}")
     return result
 
 

@@ -1,163 +1,81 @@
-"""Changes to a model that the user asks for. Each works in place and discards any analysis."""
+"""What a back end accepts, and the words for a model that it doesn't."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import onnx
-import onnx.version_converter
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
-from eqsat_opt.errors import EqsatError, root_cause
-from eqsat_opt.model.files import clone, to_proto
-from eqsat_opt.model.graphs import Names, is_small, nested_graphs, prepend, unshadow
-from eqsat_opt.model.interface import declared, forget_analysis
-from eqsat_opt.model.maps import hide_maps
-from eqsat_opt.shapes.analysis import infer_shapes, shape_of
-from eqsat_opt.shapes.dims import Dim
-from eqsat_opt.shapes.inference import declared_dims
+from eqsat_opt.errors import EqsatError
+from eqsat_opt.model.graphs import all_graphs
+from eqsat_opt.ops import kind_of
+from eqsat_opt.shapes.analysis import shape_of
+
+ORIGIN = "eqsat_opt.origin"
+"""In the `meta` of a node that lowering made: the kind and the label of the user's node that it is part of."""
 
 
-def pin_shapes(model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> None:
-    """Fix the named inputs' shapes, and with them the sizes of other inputs and of outputs that follow."""
-    forget_analysis(model)
-    graph = model.graph
-    pinned: dict[Dim | None, set[int]] = defaultdict(set)
-    for name, shape in shapes.items():
-        value = _find(name, graph.inputs, "input")
-        dims = [None] * len(shape) if value.shape is None else declared_dims(value.shape)
-        clash = any(isinstance(dim, int) and dim != size for dim, size in zip(dims, shape, strict=False))
-        if clash or len(dims) != len(shape) or any(size < 0 for size in shape):
-            raise EqsatError(f"input {name!r} is declared as {value.shape}, so it can't be {list(shape)}")
-        for dim, size in zip(dims, shape, strict=True):
-            pinned[dim].add(size)
-    # Exporters give one name to sizes that may differ. If the pins do, the name stays open on the other inputs.
-    sizes = {dim: min(found) for dim, found in pinned.items() if dim is not None and len(found) == 1}
-    for value in graph.inputs:
-        if value.name is not None and value.name in shapes:
-            value.shape = ir.Shape(shapes[value.name])
-        elif value.shape is not None:
-            _fix_dims(value, [dim and sizes.get(dim) for dim in declared_dims(value.shape)])
-    infer_shapes(model)
-    inferred = [shape_of(value) for value in graph.outputs]
-    forget_analysis(model)
-    for value, found in zip(graph.outputs, inferred, strict=True):
-        _fix_dims(value, found)
+@dataclass(frozen=True)
+class Demands:
+    forbid: frozenset[str] = frozenset()
+    allow: frozenset[str] | None = None
+    """If set, every other kind of op is forbidden."""
+    max_rank: int | None = None
+    opset: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.opset is not None and not 1 <= self.opset <= (newest := onnx.defs.onnx_opset_version()):
+            raise EqsatError(f"there is no opset {self.opset}: they run from 1 to {newest}")
+
+    @property
+    def limits_ops(self) -> bool:
+        return bool(self.forbid) or self.allow is not None or self.max_rank is not None
+
+    def bars(self, kind: str) -> bool:
+        return self.objection(kind) is not None
+
+    def objection(self, kind: str, rank: int = 0) -> str | None:
+        """Which demand an op breaks, whose largest tensor has this rank."""
+        if kind in self.forbid:
+            return "is forbidden"
+        if self.allow is not None and kind not in self.allow:
+            return "is not among the allowed ops"
+        if self.max_rank is not None and rank > self.max_rank:
+            return f"has a tensor of rank {rank}"
+        return None
+
+    def objections(self, model: ir.Model) -> dict[ir.Node, str]:
+        """The nodes of an analysed model that break a demand."""
+        found = {}
+        for node in (node for graph in all_graphs(model) for node in graph) if self.limits_ops else ():
+            ranks = (len(shape_of(value) or ()) for value in (*node.inputs, *node.outputs) if value)
+            # Where a Constant is left, in a function, it is a weight and no work for the back end.
+            is_weight = node.op_type == "Constant" and "Constant" not in self.forbid
+            if not is_weight and (objection := self.objection(kind_of(node), max(ranks, default=0))):
+                found[node] = objection
+        return found
 
 
-def convert_opset(model: ir.Model, opset: int) -> None:
-    """Local functions are inlined, because ONNX's converter does not look inside them."""
-    current, newest = model.opset_imports.get(""), onnx.defs.onnx_opset_version()
-    if not 1 <= opset <= newest:
-        raise EqsatError(f"there is no opset {opset}: they run from 1 to {newest}")
-    if current == opset:
-        return
-    forget_analysis(model)
-    light = clone(model)
-    if light.functions:
-        InlinePass()(light)
-    weights = _take_weights(light.graph)
-    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)], ignore_unknown=True)
-    light.ir_version = max(model.ir_version, needed, 4)
-    light.opset_imports.setdefault("", opset)
-    try:
-        proto = onnx.version_converter.convert_version(to_proto(light), opset)
-        _check_nodes(proto)
-    except Exception as error:  # The converter's errors share no base class.
-        raise EqsatError(f"can't convert from opset {current} to {opset}: {root_cause(error)}") from error
-    hide_maps(proto.graph)
-    graph = ir.serde.deserialize_model(proto).graph
-    for value in [value for value in graph.inputs if value.name in weights]:
-        graph.inputs.remove(value)
-        value.const_value = weights[value.name]
-        graph.register_initializer(value)
-    for value in graph.inputs:
-        if (original := model.graph.initializers.get(value.name or "")) is not None:
-            value.const_value = original.const_value
-            graph.register_initializer(value)
-    graph.doc_string = model.graph.doc_string
-    graph.metadata_props.update(model.graph.metadata_props)
-    unshadow(graph)
-    declared(model)
-    model.graph, model.ir_version = graph, max(model.ir_version, needed)
-    model.functions.clear()
-    forget_analysis(model)  # The converter has inferred types of its own.
+NO_DEMANDS = Demands()
 
 
-def change_layout(model: ir.Model, name: str, perm: Sequence[int]) -> None:
-    """Redeclare an input or output as its own Transpose by `perm`."""
-    forget_analysis(model)
-    graph = model.graph
-    old = _find(name, [*graph.inputs, *graph.outputs], "input or output")
-    if sorted(perm) != list(range(len(perm if old.shape is None else old.shape))):
-        raise EqsatError(f"{list(perm)} does not reorder the axes of {name!r}, which has shape {old.shape}")
-    if old.is_graph_input() and (old.is_graph_output() or old.is_initializer()):
-        raise EqsatError(f"can't change the layout of input {name!r}: it is also an output, or has a default value")
-    shape = None if old.shape is None else ir.Shape([old.shape[axis] for axis in perm])
-    new = ir.Value(name=name, type=old.type, shape=shape, doc_string=old.doc_string, metadata_props=old.metadata_props)
-    inner_name, node_name = Names.of_values(graph).claim(f"{name}/inner"), Names.of_nodes(graph).claim(f"{name}/layout")
-    if old.is_graph_input():
-        inverse = [list(perm).index(axis) for axis in range(len(perm))]
-        node = ir.node("Transpose", [new], {"perm": inverse}, outputs=[ir.Value(name=inner_name)], name=node_name)
-        old.replace_all_uses_with(node.outputs[0])
-        graph.inputs[graph.inputs.index(old)] = new
-        prepend(graph, [node])
-    else:
-        graph.outputs[:] = [new if value is old else value for value in graph.outputs]
-        old.name = inner_name
-        if (producer := old.producer()) is not None and not producer.domain:
-            old.type = old.shape = None
-        graph.append(ir.node("Transpose", [old], {"perm": list(perm)}, outputs=[new], name=node_name))
+def origin_of(node: ir.Node) -> tuple[str, str]:
+    """The kind of the user's node, and its name or that of its result."""
+    label = repr(node.name) if node.name else f"the one that gives {node.outputs[0].name!r}"
+    origin: tuple[str, str] = node.meta.get(ORIGIN, (kind_of(node), label))
+    return origin
 
 
-def parse_layout(text: str) -> tuple[int, ...]:
-    """The perm that "NCHW:NHWC" (from, to) or "0,2,3,1" stands for."""
-    before, colon, after = text.replace(" ", "").upper().partition(":")
-    if colon:
-        perm = [before.find(letter) for letter in after] if len(before) == len(after) and after.isalpha() else []
-    else:
-        perm = [int(item) if item.isdecimal() else -1 for item in before.split(",")]
-    if not perm or sorted(perm) != list(range(len(perm))):
-        raise EqsatError(f"{text!r} is not a layout change: write it like NCHW:NHWC or 0,2,3,1")
-    return tuple(perm)
+class Unmet(EqsatError):
+    """Names every node in the way. Those that are there for one reason share a clause."""
 
-
-def _find(name: str, values: Sequence[ir.Value], kind: str) -> ir.Value:
-    by_name = {value.name: value for value in values}
-    if name not in by_name:
-        raise EqsatError(f"the model has no {kind} {name!r}; it has {', '.join(map(repr, by_name)) or 'none'}")
-    return by_name[name]
-
-
-def _fix_dims(value: ir.Value, sizes: Sequence[Dim | None] | None) -> None:
-    if value.shape is not None and sizes is not None and len(sizes) == len(value.shape):
-        value.shape = ir.Shape(
-            [new if isinstance(new, int) else old for old, new in zip(value.shape, sizes, strict=True)]
-        )
-
-
-def _take_weights(graph: ir.Graph) -> dict[str | None, ir.TensorProtocol]:
-    """Turn large initializers into inputs, so that the converter never copies them, and return the constant ones."""
-    weights: dict[str | None, ir.TensorProtocol] = {}
-    for inner in nested_graphs(graph):
-        for name, value in list(inner.initializers.items()):
-            if (tensor := value.const_value) is None:
-                continue
-            if not is_small(tensor) and (inner is graph or not value.is_graph_output()):
-                del inner.initializers[name]
-                if not value.is_graph_input():
-                    weights[name], value.const_value = tensor, None
-                    graph.inputs.append(value)
-            elif isinstance(tensor, ir.ExternalTensor):
-                (value.const_value,) = ir.external_data.convert_tensors_from_external([tensor])
-    return weights
-
-
-def _check_nodes(proto: onnx.ModelProto) -> None:
-    """The converter sometimes leaves a node that the new opset does not allow."""
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version = proto.ir_version
-    context.opset_imports = {opset.domain: opset.version for opset in proto.opset_import}
-    for node in proto.graph.node:
-        if not any(attribute.HasField("g") or attribute.t.external_data for attribute in node.attribute):
-            onnx.checker.check_node(node, context)
+    def __init__(self, obstacles: Mapping[ir.Node, str], notes: Sequence[str] = ()) -> None:
+        self.obstacles = obstacles
+        labels: dict[str, dict[str, None]] = defaultdict(dict)
+        for node, reason in obstacles.items():
+            kind, label = origin_of(node)
+            subject = kind if kind == kind_of(node) else f"{kind} needs a {kind_of(node)} that"
+            labels[f"{subject} {reason}"][label] = None
+        clauses = "; ".join([*(f"{clause} ({', '.join(nodes)})" for clause, nodes in labels.items()), *notes])
+        super().__init__(f"found no graph that meets the demands: {clauses or 'the target rejects every spelling'}")

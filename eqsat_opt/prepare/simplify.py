@@ -17,6 +17,8 @@ from eqsat_opt.model.graphs import (
 from eqsat_opt.model.interface import declared
 from eqsat_opt.ops import QUANTIZERS as QUANTIZERS
 from eqsat_opt.ops import schema_of
+from eqsat_opt.prepare.clutter import Clutter
+from eqsat_opt.prepare.demands import NO_DEMANDS, Demands
 from eqsat_opt.prepare.folding import Folder
 from eqsat_opt.prepare.regroup import regroup_before_products
 from eqsat_opt.runtimes.reference import is_random
@@ -25,8 +27,8 @@ from eqsat_opt.shapes.facts import Known
 from eqsat_opt.shapes.inference import Inference
 
 
-def simplify(model: ir.Model) -> bool:
-    """Fold constants and shape arithmetic, and drop no-ops, duplicates and dead code, in the main graph.
+def simplify(model: ir.Model, demands: Demands = NO_DEMANDS) -> bool:
+    """Fold constants and shape arithmetic, and drop no-ops, clutter, duplicates and dead code, in the main graph.
 
     Afterwards every value is analysed, as by `infer_shapes`. Returns whether the limit on growth cut folding short.
     """
@@ -34,7 +36,7 @@ def simplify(model: ir.Model) -> bool:
     remove_dead(model.graph)
     folder = Folder(model)
     for inference in Inference.rounds(model):
-        while _Sweep(model.graph, inference, folder).run():
+        while _Sweep(model.graph, inference, folder, Clutter(model, demands)).run():
             remove_dead(model.graph)
     annotate(inference)
     return simplify(model) if regroup_before_products(model.graph) else folder.ran_out
@@ -43,8 +45,8 @@ def simplify(model: ir.Model) -> bool:
 class _Sweep:
     """One visit of each node in order, so that what it folds is known to the inference of the next."""
 
-    def __init__(self, graph: ir.Graph, inference: Inference, folder: Folder) -> None:
-        self._graph, self._inference, self._folder = graph, inference, folder
+    def __init__(self, graph: ir.Graph, inference: Inference, folder: Folder, clutter: Clutter) -> None:
+        self._graph, self._inference, self._folder, self._clutter = graph, inference, folder, clutter
         self._nodes: dict[Hashable, ir.Node] = {}
         self._values: dict[Hashable, ir.Value] = {}
         self._unfolded: set[ir.Node] = set()
@@ -86,6 +88,8 @@ class _Sweep:
         outputs = [self._inference.known(value) for value in node.outputs]
         if pure and (tensors := self._folder.fold(node, outputs)) is not None:
             self._make_constant(node, tensors)
+        elif pure and self._clutter.remove(node, self._inference):
+            return
         elif len(outputs) == 1 and (contents := outputs[0].contents) is not None:
             key_of_contents = (outputs[0].dtype, contents.shape, *contents.flat)
             if (equal := self._values.setdefault(key_of_contents, node.outputs[0])) is not node.outputs[0]:

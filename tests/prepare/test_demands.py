@@ -5,7 +5,8 @@ import pytest
 
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.model.files import clone
-from eqsat_opt.prepare.demands import change_layout, convert_opset, parse_layout, pin_shapes
+from eqsat_opt.prepare.conversion import convert_opset
+from eqsat_opt.prepare.interface import change_layout, parse_layout, pin_shapes
 from eqsat_opt.prepare.simplify import simplify
 from tests.model.oracle import assert_same, finished, noise, parse, run, value
 
@@ -73,7 +74,7 @@ def test_conversion_keeps_meaning_and_reads_no_weights():
     assert_same(model, result, x=noise(2, 400))
 
 
-@pytest.mark.parametrize("opset", [0, 13, 999])
+@pytest.mark.parametrize("opset", [5, 8])
 def test_impossible_conversions(opset):
     with pytest.raises(EqsatError, match="opset"):
-        convert_opset(parse("g (float[2] x) => (float[2] y) { y = Mish(x) }"), opset)
+        convert_opset(parse("g (float[2] x) => (float[2] y) { y = Erf(x) }"), opset)

@@ -98,25 +98,31 @@ def _assert_same(actual, expected, rtol, atol):
         np.testing.assert_array_equal(actual, _plain(expected), strict=True)
 
 
-def _assert_right(model, feeds, expected, case, slack=1):
+def assert_right(model, feeds, expected, case, slack=1):
     arrays = {name: np.asarray(value) if _is_tensor(value) else value for name, value in feeds.items()}
     _assert_same(run(model, arrays), expected, case.rtol * slack, case.atol * slack**3)
 
 
-def check_case(case, variant):
-    """Raises if optimizing crashes or spoils the case. Returns whether ONNX Runtime got it right beforehand."""
-    model, seed = onnx.ModelProto.FromString(case.model.SerializeToString()), crc32(case.name.encode())
+def unpacked(case, variant):
+    """A copy of the model, its feeds and its expected outputs."""
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
     inputs, expected = (list(map(_plain, values)) for values in case.data_sets[0])
     feeds = {value.name: data for value, data in zip(model.graph.input, inputs, strict=True)}
-    variant(model, feeds, expected, Random(seed))
+    variant(model, feeds, expected, Random(crc32(case.name.encode())))
+    return model, feeds, expected
+
+
+def check_case(case, variant):
+    """Raises if optimizing crashes or spoils the case. Returns whether ONNX Runtime got it right beforehand."""
+    (model, feeds, expected), seed = unpacked(case, variant), crc32(case.name.encode())
     prices = {"cost_model": RandomCosts(seed)} if variant is wrapped and seed % 2 else {"target": "portable"}
     after = eqsat_opt.optimize(model, check=False, **prices).to_proto()
     was_right = False
     with suppress(Exception):
-        _assert_right(model, feeds, expected, case)
+        assert_right(model, feeds, expected, case)
         was_right = True
     if was_right:
-        _assert_right(after, feeds, expected, case, slack=4)
+        assert_right(after, feeds, expected, case, slack=4)
     return was_right
 
 

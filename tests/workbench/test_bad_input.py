@@ -88,7 +88,7 @@ def test_commands(cli, line, cause):
         ("--input-data absent.npz", "absent.npz"),
         ("--threads 0", "at least 1"),
         ("--provider-option fast", "KEY=VALUE"),
-        ("--forbid Softmax", "Softmax"),
+        ("--forbid Softmax,Exp", "Softmax is forbidden, and its other forms need Exp"),
         ("--forbid Transpose", "Transpose"),
         ("--forbid Frobnicate", "no op of that name"),
         ("--max-rank 3", "rank 4"),
