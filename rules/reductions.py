@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from eqsat_opt.egraph.build import affine, literal, matmul, reshape
+from eqsat_opt.egraph.build import affine, literal, matmul, move_axis, reshape
 from eqsat_opt.egraph.dialect import node
 from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.egraph.terms import Term
@@ -10,6 +10,7 @@ from eqsat_opt.shapes.dims import Dim, product
 
 _LONGEST_AXIS = 256
 _LONGEST_SOFTMAX = 32
+_SHORT_ROW = 8
 
 
 def _columns(op: Term) -> tuple[Dim, int, Dim] | None:
@@ -22,16 +23,21 @@ def _columns(op: Term) -> tuple[Dim, int, Dim] | None:
     return before, count, after
 
 
-@rule(Op(["ReduceSum", "ReduceMean"]), measured=True, final=True, in_every_layout=True)
-def sum_is_product(op: Term) -> Term | None:
-    """ReduceSum(x) = ones @ x, and likewise ReduceMean"""
-    if (sizes := _columns(op)) is None or (count := sizes[1]) > _LONGEST_AXIS:
-        return None
+def _as_product(op: Term, sizes: tuple[Dim, int, Dim]) -> Term:
+    count = sizes[1]
     # The mean of equal whole numbers is exact only if the weights are.
     divides = op.kind == "ReduceMean" and count.bit_count() > 1
     weights = literal(np.full((1, count), 1 if op.kind == "ReduceSum" or divides else 1 / count), op.dtype)
     total = reshape(matmul(weights, reshape(op.x, sizes)), op.shape)
     return node("Div", total, literal(count, op.dtype)) if divides else total
+
+
+@rule(Op(["ReduceSum", "ReduceMean"]), measured=True, final=True, in_every_layout=True)
+def sum_is_product(op: Term) -> Term | None:
+    """ReduceSum(x) = ones @ x, and likewise ReduceMean"""
+    if (sizes := _columns(op)) is None or sizes[1] > _LONGEST_AXIS:
+        return None
+    return _as_product(op, sizes)
 
 
 @rule(Op(["ReduceL2", "ReduceSumSquare"]), measured=True, final=True, in_every_layout=True)
@@ -46,14 +52,26 @@ def length_by_mean(op: Term) -> Term | None:
     return node("Sqrt", total) if op.kind == "ReduceL2" else total
 
 
+def _by_parts(x: Term, axis: int) -> Term:
+    shape = x.resized(axis, 1)
+    powers = node("Exp", node("Sub", x, node("ReduceMax", x, shape=shape, axes=(axis,), keepdims=1)))
+    total = node("ReduceSum", powers, shape=shape, axes=(axis,), keepdims=1)
+    sizes = _columns(total)
+    return node("Div", powers, _as_product(total, sizes) if sizes else total)
+
+
 @rule(Op("Softmax"), measured=True, final=True, in_every_layout=True)
 def softmax_by_parts(op: Term) -> Term | None:
-    """Softmax(x) = e / ReduceSum(e), with e = Exp(x - ReduceMax(x))"""
+    """Softmax(x) = e / (ones @ e), with e = Exp(x - ReduceMax(x))"""
     if "axis" not in op.attrs or (sizes := _columns(op)) is None or sizes[1] > _LONGEST_SOFTMAX:
         return None
+    return _by_parts(op.x, op["axis"])
 
-    def reduced(kind: str, x: Term) -> Term:
-        return node(kind, x, shape=op.resized(op["axis"], 1), axes=(op["axis"],), keepdims=1)
 
-    powers = node("Exp", node("Sub", op.x, reduced("ReduceMax", op.x)))
-    return node("Div", powers, reduced("ReduceSum", powers))
+@rule(Op("Softmax"), measured=True, final=True, budget=1)
+def softmax_by_columns(op: Term) -> Term | None:
+    """Softmax(x) = Transpose(softmax-by-parts of Transpose(x)), where the rows are too short to fill a register"""
+    count = op.shape[-1]
+    if op.rank < 2 or op.attrs.get("axis") != op.rank - 1 or not (isinstance(count, int) and 1 < count <= _SHORT_ROW):
+        return None
+    return move_axis(_by_parts(move_axis(op.x, -1, -2), op.rank - 2), -1, -2)

@@ -19,6 +19,12 @@ CASES = [
         fires=["y = Softmax<axis=1>(x)", "a = Mul(x, 200.0); y = Softmax<axis=1>(a)"],
         stays=["y = Softmax<axis=2>(x)", "y = Softmax(x)"],
     ),
+    *rule_cases(
+        "softmax-by-columns",
+        "float[N,H,3] x, float[N,1,3] row, float[N,H,16] long",
+        fires=["y = Softmax(x)", "y = Softmax(row)"],
+        stays=["y = Softmax<axis=1>(x)", "y = Softmax(long)"],
+    ),
 ]
 
 

@@ -29,6 +29,17 @@ def upsampled_conv(g, x):
     return g.op("Conv", larger, weight, bias, kernel_shape=[3, 3], pads=[1, 1, 1, g.choice([1, 1, 0])])
 
 
+def split_activation(g, x):
+    require(x.rank > 2)
+    image = g.op("Conv", x, g.weight(6, x.shape[1], *[1] * (x.rank - 2)))
+    gated = g.op("Mul", image, g.op("Sigmoid", image)) if g.chance() else g.op("Tanh", image)
+    return g.op("Sub", *g.op("Split", gated, outputs=2, axis=1, split=[3, 3]))
+
+
+def short_softmax(g, x):
+    return g.op("Softmax", x, axis=x.rank - 1)
+
+
 def masks(g, x):
     require(x.rank > 2 and x.shape[1])
     queries = g.input([g.choice([1, 1, x.shape[0]]), 3, x.shape[1]])
@@ -47,4 +58,4 @@ def quantized_conv(g, x):
     return g.op("Conv", image, weight, kernel_shape=kernel, pads=[1] * 2 * len(kernel))
 
 
-KERNELS = [narrow_conv, patch_upsampling, upsampled_conv, masks, quantized_conv]
+KERNELS = [narrow_conv, patch_upsampling, upsampled_conv, split_activation, short_softmax, masks, quantized_conv]
