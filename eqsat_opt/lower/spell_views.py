@@ -1,6 +1,7 @@
 """The ways to write a view in ONNX. Prices choose among them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from eqsat_opt.egraph.build import literal
 from eqsat_opt.egraph.dialect import Dialect, Spelling, node
@@ -93,7 +94,7 @@ def _through_channels_last(x: Term, view: View, dialect: Dialect) -> Term | None
     last = _transposed(x, CHANNELS_LAST)
     if inner is None or last is None or inner.perm[-1:] != (len(inner.perm) - 1,):
         return None
-    return _transposed(next(_roots(last, inner, dialect), None), CHANNELS_FIRST)
+    return _transposed(next(_roots(last, inner, replace(dialect, measured=False)), None), CHANNELS_FIRST)
 
 
 def _reshaped(x: Term | None, shape: Shape, dialect: Dialect) -> Term | None:

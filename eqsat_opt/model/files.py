@@ -13,6 +13,7 @@ from eqsat_opt.model.atomic import is_device, replacing, write_atomically
 from eqsat_opt.model.graphs import all_graphs, map_tensors, subgraphs, tensors, unshadow, weight_bytes
 from eqsat_opt.model.interface import begin
 from eqsat_opt.model.maps import hide_maps, restore_maps
+from eqsat_opt.model.nesting import check_nesting
 from eqsat_opt.model.protos import parse
 from eqsat_opt.model.sparse import hide_sparse, restore_sparse, reveal_sparse
 from eqsat_opt.model.weights import PROTOBUF_BYTES, locate, mentions, move_weights, place_beside, weight_files
@@ -29,6 +30,7 @@ def load(source: ModelSource) -> ir.Model:
     label = path or "the model"
     try:
         model = _copy_sorted(source) if isinstance(source, ir.Model) else _deserialize(source)
+        check_nesting(model)
         map_tensors(model, lambda tensor: locate(reveal_sparse(tensor), path))
         for root in (model.graph, *(function.graph for function in model.functions.values())):
             faults.check_values(root)

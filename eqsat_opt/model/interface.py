@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from eqsat_opt.model.graphs import defined_values, hoist, nested_graphs
+from eqsat_opt.model.size_names import shapes_to_declare
 from eqsat_opt.model.sparse import SparseTensor
 from eqsat_opt.ops import schema_of
 
@@ -67,36 +68,14 @@ def begin(model: ir.Model) -> None:
 def finish(model: ir.Model) -> None:
     """Make an analysed or rewritten model fit to hand out."""
     graph = model.graph
-    addends = _symbolic_addends(graph)
+    shapes = shapes_to_declare(graph, {name: shape for name, (_, shape) in declared(model).types.items()})
+    types = [value.type for value in shapes]
     forget_analysis(model)
-    for value, (dtype, shape) in addends.items():
-        value.type, value.shape = dtype, shape
+    for value, type_ in zip(shapes, types, strict=True):
+        value.type, value.shape = type_, shapes[value]
     graph.inputs[:] = [value for value in graph.inputs if not _stays_sparse(value)]
     if model.ir_version < 4:
         graph.inputs.extend([value for value in graph.initializers.values() if not value.is_graph_input()])
-
-
-def _symbolic_addends(graph: ir.Graph) -> dict[ir.Value, tuple[ir.TypeProtocol | None, ir.Shape]]:
-    """The types of images that are added to others of their size, with equal names for equal sizes.
-
-    A runtime adds into a Conv's result only if it sees that the shapes are equal, and it loses track of symbolic ones.
-    """
-    if all(node.op_type != "Conv" for node in graph):
-        return {}
-    pairs = (node.inputs for node in graph if node.op_type == "Add" and not node.domain)
-    return {
-        value: (value.type, ir.Shape(map(_own_name, shape)))
-        for a, b in pairs
-        if a and b and (shape := a.shape) is not None and shape == b.shape and shape.rank() == 4
-        if not (shape.is_static() or shape.has_unknown_dim())
-        for value in (a, b)
-        if value.producer() and not value.is_graph_output()
-    }
-
-
-def _own_name(dim: int | ir.SymbolicDim) -> int | str:
-    """Apart from the author's names, to which a runtime may give another meaning."""
-    return dim if isinstance(dim, int) else "eqsat " + str(dim).removeprefix("eqsat ")
 
 
 def _stays_sparse(value: ir.Value) -> bool:

@@ -138,6 +138,7 @@ def combine(operator: Operator, operands: Sequence[Dim]) -> Dim:
             return within(*operands)
 
 
+@cache
 def add(*dims: Dim) -> Dim:
     addends = [dim for dim in dims if dim != 0]
     if len(addends) == 1:
@@ -159,6 +160,7 @@ def subtract(a: Dim, b: Dim) -> Dim:
     return add(a, b * -1)
 
 
+@cache
 def floor_divide(a: Dim, b: Dim) -> Dim:
     """The divisor must be positive."""
     if isinstance(a, int) and isinstance(b, int):
@@ -207,6 +209,7 @@ def maximum(a: Dim, b: Dim) -> Dim:
     return _extreme("max", a, b)
 
 
+@cache
 def broadcast(a: Dim, b: Dim) -> Dim:
     """The size that results where the two broadcast. Either of two symbols may be the one that is 1."""
     if a == 1 or b == 1:
@@ -223,6 +226,7 @@ def broadcast(a: Dim, b: Dim) -> Dim:
     return _define(f"broadcast({', '.join(map(str, kept))})", Formula("broadcast", tuple(kept), low, math.inf))
 
 
+@cache
 def choose(condition: Dim, then: Dim, otherwise: Dim) -> Dim:
     """`otherwise` where the condition, which is a size, is 0."""
     if condition == 0:
@@ -268,6 +272,7 @@ def _yields_to(dim: Dim, others: set[Dim]) -> bool:
     return (a in others and bounds(b)[0] > 0) or (b in others and bounds(a)[0] > 0)
 
 
+@cache
 def _extreme(operator: Literal["min", "max"], a: Dim, b: Dim) -> Dim:
     (low_a, high_a), (low_b, high_b), (low, high) = bounds(a), bounds(b), bounds(subtract(a, b))
     if high <= 0 or high_a <= low_b:

@@ -1,7 +1,6 @@
 """Works out what holds for each value, from the graph's inputs forward."""
 
 import math
-from collections import ChainMap
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -24,7 +23,6 @@ from eqsat_opt.shapes.facts import (
     Contents,
     Known,
     PartialShape,
-    UnknownError,
     required,
     static,
 )
@@ -38,7 +36,6 @@ _FACTS_KEY = "eqsat_opt.size_facts"
 _MAX_ATOMS = 64
 """A size with a longer formula gets an atom of its own."""
 _MAX_ROUNDS = 8
-_MAX_NESTING = 32
 
 
 def own_atom(value: ir.Value, axis: int, scope: str = "") -> Dim:
@@ -68,11 +65,12 @@ class Inference:
     model: ir.Model
     opsets: Mapping[str, int]
     facts: SizeFacts = field(default_factory=SizeFacts)
-    values: ChainMap[ir.Value, Known] = field(default_factory=ChainMap)
+    values: dict[ir.Value, Known] = field(default_factory=dict)
     arguments: Mapping[str, ir.Attr] = field(default_factory=dict)
     """What reference attributes refer to."""
     scope: str = ""
-    depth: int = 0
+    carried: dict[tuple[str, ir.Graph], list[Inferred]] = field(default_factory=dict)
+    """What held of a loop's inputs on every iteration. Starting there, visits don't double with each level."""
     memo: dict[Hashable, list[Inferred]] = field(default_factory=dict)
 
     @classmethod
@@ -84,6 +82,7 @@ class Inference:
         for _ in range(_MAX_ROUNDS):
             proven = len(inference.facts.equal)
             inference.values.clear()
+            inference.carried.clear()
             inference._record_inputs()
             yield inference
             if len(inference.facts.equal) == proven:
@@ -123,7 +122,7 @@ class Inference:
     def visit(self, node: ir.Node) -> None:
         call = self._call(node)
         standard = not node.domain
-        if standard and node.op_type == "Constant" and (tensor := _constant_tensor(node, call)) is not None:
+        if standard and node.op_type == "Constant" and (tensor := constant_tensor(node, call.attributes)) is not None:
             self.values[node.outputs[0]] = Known.constant(tensor)
             return
         if standard and node.op_type in CONSTRAINTS:
@@ -201,11 +200,8 @@ class Inference:
             return None  # It would wrap around, or is not worth following.
         return np.array(items, object).reshape(shape)
 
-    def _enter(self, node: ir.Node) -> "Inference":
-        if self.depth > _MAX_NESTING:
-            raise UnknownError
-        scope = f"{self.scope}{max(value.name or '' for value in node.outputs)!a}/"
-        return replace(self, values=self.values.new_child(), scope=scope, depth=self.depth + 1)
+    def _scope_of(self, node: ir.Node) -> str:
+        return f"{self.scope}{max(value.name or '' for value in node.outputs)!a}/"
 
     def _outputs(self, graph: ir.Graph) -> list[Known]:
         for node in graph:
@@ -215,7 +211,7 @@ class Inference:
     def enter_function(self, node: ir.Node) -> "Inference":
         """The scope of this call, after a visit of the function."""
         function, call = self.model.functions[node.op_identifier()], self._call(node)
-        inner = self._enter(node)
+        inner = replace(self, values={}, scope=self._scope_of(node))
         inner.opsets, inner.arguments = function.opset_imports, {**function.attributes, **call.attributes}
         for index, value in enumerate(function.inputs):
             inner.values[value] = call.input(index) if call.has(index) else Known()
@@ -226,18 +222,20 @@ class Inference:
         """The scope of an If, Loop or Scan body after a visit, with only what holds on every iteration."""
         call = self._call(node)
         start, carried, first_output = _body_inputs(call, body)
+        inner = replace(self, facts=replace(self.facts, learns=False), scope=self._scope_of(node))
+        settled = self.carried.setdefault((inner.scope, body), list(start))
+        for index in carried:
+            start[index] = (start[index][0], shared_dims(start[index][1], settled[index][1]))
         while True:
-            inner = self._enter(node)
-            inner.facts = replace(self.facts, learns=False)
             for value, (type_, shape) in zip(body.inputs, start, strict=True):
                 inner.record(value, value.type or type_, shape)
             outputs = inner._outputs(body)[first_output:]
-            widened = list(start)
+            settled[:] = start
             for index, output in zip(carried, outputs, strict=False):
-                widened[index] = (start[index][0], shared_dims(start[index][1], output.shape))
-            if widened == start:
+                settled[index] = (start[index][0], shared_dims(start[index][1], output.shape))
+            if settled == start:
                 return inner
-            start = widened
+            start = list(settled)
 
     def _control_flow(self, node: ir.Node, call: Call) -> list[Inferred]:
         if node.op_type == "If":
@@ -289,8 +287,11 @@ def _is_long(dim: Dim) -> bool:
     return not isinstance(dim, int) and len(atoms_under(dim)) > _MAX_ATOMS
 
 
-def _constant_tensor(node: ir.Node, call: Call) -> ir.TensorProtocol | None:
-    if any(attribute.is_ref() for attribute in node.attributes.values()):
-        tensor: ir.TensorProtocol | None = call.attribute("value")
+def constant_tensor(node: ir.Node, attributes: Mapping[str, ir.Attr]) -> ir.TensorProtocol | None:
+    """What a Constant node gives. onnx-ir's own way checks the tensor against a protocol, which is slow."""
+    if "value" in attributes:
+        tensor: ir.TensorProtocol | None = attributes["value"].value
         return tensor
+    if any(attribute.is_ref() for attribute in node.attributes.values()):
+        return None
     return ir.convenience.get_const_tensor(node.outputs[0])

@@ -38,14 +38,19 @@ class SizeFacts:
     """Atoms that are the size of some axis, and so not negative."""
     learns: bool = True
     """Not in a body, which may never run."""
-    _normal: dict[str, Dim] = field(default_factory=dict)
+    _normal: dict[Dim, Dim] = field(default_factory=dict)
 
     def about_inputs(self) -> "SizeFacts":
         """The facts that also hold for any rewrite of the graph, on the inputs that the graph accepts."""
         return SizeFacts({name: dim for name, dim in self.equal.items() if not _is_found(atom(name) * (dim or 1))})
 
     def normalize(self, dim: Dim) -> Dim:
-        return algebra.substitute(dim, self._normal_atom) if self.equal else dim
+        if isinstance(dim, int) or not self.equal:
+            return dim
+        if dim not in self._normal:
+            self._normal[dim] = dim  # Ends the recursion for X = 2*floor(X, 2).
+            self._normal[dim] = self._rewritten(dim)
+        return self._normal[dim]
 
     def is_size(self, dim: Dim) -> bool:
         """Whether the dim is never negative."""
@@ -66,15 +71,8 @@ class SizeFacts:
             self.sizes.add(dim.atoms[0])
 
     def learn_at_least(self, dim: Dim, low: int) -> None:
-        dim = self.normalize(dim)
-        if isinstance(dim, int) or bounds(dim)[0] >= low:
-            return
-        if len(dim.atoms) == 1 and dim.coefficient > 0:
-            self._learn_atom_at_least(dim.atoms[0], -(-low // dim.coefficient))
-        elif low > 0 and self.is_size(dim):
-            for name in dim.atoms:
-                self._learn_atom_at_least(name, 1)
-        self._rule_out_zeros(dim, low, lambda x, _: bounds(x)[1] < low)
+        if bounds(dim)[0] < low:
+            self._raise(self.normalize(dim), low)
 
     def learn_multiple(self, dim: Dim, divisor: Dim) -> None:
         """The divisor divides the dim. That says something about an atom if it is the only one they don't share."""
@@ -123,40 +121,50 @@ class SizeFacts:
             for name, k in found:
                 self.learn_multiple(atom(name), k)
 
-    def _normal_atom(self, name: str) -> Dim:
-        if name not in self._normal:
-            self._normal[name] = dim = atom(name)  # Ends the recursion for X = 2*floor(X, 2).
-            if name in self.equal:
-                self._normal[name] = self.normalize(self.equal[name])
-            elif formula := formula_of(name):
-                operands = tuple(map(self.normalize, formula.operands))
-                rebuilt = dim if operands == formula.operands else algebra.combine(formula.operator, operands)
-                self._normal[name] = self.normalize(rebuilt)
-        return self._normal[name]
+    def _rewritten(self, dim: Symbolic) -> Dim:
+        if dim != atom(name := dim.atoms[0]):
+            return algebra.substitute(dim, lambda name: self.normalize(atom(name)))
+        if name in self.equal:
+            return self.normalize(self.equal[name])
+        if (formula := formula_of(name)) is None:
+            return dim
+        operands = tuple(map(self.normalize, formula.operands))
+        return dim if operands == formula.operands else self.normalize(algebra.combine(formula.operator, operands))
 
     def _replace(self, name: str, dim: Dim) -> None:
         if self.learns and name not in self.equal and dim != atom(name):
             self.equal[name] = dim
             self._normal.clear()
 
-    def _learn_atom_at_least(self, name: str, low: int) -> None:
+    def _raise(self, dim: Dim, low: int) -> None:
+        """Passes a lower bound down a formula to its plain sizes."""
+        if isinstance(dim, int) or bounds(dim)[0] >= low:
+            return
+        if len(dim.atoms) == 1 and dim.coefficient > 0:
+            self._raise_atom(dim.atoms[0], -(-low // dim.coefficient))
+        elif low > 0 and self.is_size(dim):
+            for name in dim.atoms:
+                self._raise_atom(name, 1)
+        self._rule_out_zeros(dim, low, lambda x, _: bounds(x)[1] < low)
+
+    def _raise_atom(self, name: str, low: int) -> None:
         if bounds(atom(name))[0] >= low:
             return
         match formula_of(name):
             case None:
                 self._replace(name, at_least(name, low))
             case algebra.Formula("floor", (whole, int(divisor))):
-                self.learn_at_least(whole, low * divisor)
+                self._raise(whole, low * divisor)
             case algebra.Formula("sum", (term, int(constant))):
-                self.learn_at_least(term, low - constant)
+                self._raise(term, low - constant)
             case algebra.Formula("within", (size, _)):
-                self.learn_at_least(size, low)
+                self._raise(size, low)
             case algebra.Formula("min", operands):
                 for operand in operands:
-                    self.learn_at_least(operand, low)
+                    self._raise(operand, low)
             case algebra.Formula("max", operands):
                 if len(high_enough := [operand for operand in operands if bounds(operand)[1] >= low]) == 1:
-                    self.learn_at_least(high_enough[0], low)
+                    self._raise(high_enough[0], low)
 
     def _rule_out_zeros(self, a: Dim, b: Dim, fails: Callable[[Dim, Dim], bool]) -> None:
         """A plain size is at least 1 if the op fails on what a and b would be without it."""

@@ -113,3 +113,22 @@ def test_rows_are_regrouped_before_the_product():
     for queries, states in [(2, 2), (1, 2), (3, 1), (2, 0)]:
         feeds = random_feeds(before, {"q": (queries, 3), "x": (states, 6, 3)})
         assert_close(run(finished(after), feeds), run(before, feeds))
+
+
+def test_a_formula_that_must_be_even_can_get_a_least_size():
+    body = """n = Shape<start=2,end=3>(x); t = Concat<axis=0>([-1], n, [3]); r = Reshape(x, t);
+        s = Shape<end=1>(r); u = Concat<axis=0>(s, [-1,2,3]); y = Reshape(r, u)"""
+    r, y = shapes("float[N,6,H,3] x", body, "ry")
+    assert product(r) == product(y)
+
+
+def test_a_result_declares_sizes_apart_that_share_a_name():
+    """By the inputs' names alone, ONNX Runtime would write one sum into the buffer of the other."""
+    body = "c = Neg(b); d = Tanh(c); m = ReduceSum(d); e = Mul(a, m); f = Tanh(e); y = ReduceSum(f)"
+    before = model("float[N,4] a, float[N,4] b", body)
+    del before.graph.value_info[:]
+    infer_shapes(analysed := load(before))
+    feeds = random_feeds(before, {"a": (5, 4), "b": (2, 4)})
+    with pytest.raises(Exception, match="re-use buffer"):
+        run(before, feeds)
+    assert_close(run(finished(analysed), feeds), [all_values(before, feeds)["y"]])

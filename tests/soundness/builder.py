@@ -84,6 +84,7 @@ def _accepts(model, binding):
 
 def _gives_sound_values(model, feeds):
     try:
+        run(model, feeds)  # As it is, too: ONNX Runtime reuses the buffers of inner values by their sizes' names.
         values = all_values(model, feeds)
     except Exception:
         return False
