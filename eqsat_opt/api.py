@@ -188,8 +188,8 @@ def check_rule(rule: Rule, model: ModelSource, **settings: Any) -> int:
     """
     chosen = Settings(**{"target": "portable", **settings})
     job = Job.open(model, chosen)
-    space = chosen.space(measured=rule.measured)
-    rules = [*(other for other in space.rules if other.name != rule.name), rule]
+    space = replace(job.space, measured=rule.measured)
+    rules = [*(other for other in chosen.rules(rule.measured) if other.name != rule.name), rule]
     search = job.search(job.simplified(job.baseline), replace(space, rules=rules))
     verdicts = [(rewrite, holds(search, rewrite)) for rewrite in search.saturated.rewrites if rewrite.rule == rule.name]
     for rewrite, verdict in verdicts:

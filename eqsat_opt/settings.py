@@ -6,8 +6,6 @@ from functools import cached_property
 from os import PathLike
 from typing import Literal
 
-import onnx_ir as ir
-
 from eqsat_opt.check.inputs import InputData, Shapes
 from eqsat_opt.costs.signature import CostModel
 from eqsat_opt.costs.table import CostTable
@@ -17,7 +15,6 @@ from eqsat_opt.errors import EqsatError
 from eqsat_opt.extract.greedy import greedy_dag_extractor, tree_extractor
 from eqsat_opt.extract.ilp import IlpExtractor
 from eqsat_opt.extract.problem import Extractor
-from eqsat_opt.pipeline.search import Space
 from eqsat_opt.prepare.demands import Demands
 from eqsat_opt.prepare.op_lists import OpList, read_ops
 from eqsat_opt.rules import RULES, ranks
@@ -86,17 +83,14 @@ class Settings:
         data = self.input_data if isinstance(self.input_data, list | tuple) else [self.input_data]
         return [each for each in shapes if each], [each for each in data if each is not None]  # type: ignore[misc]
 
-    def space(self, measured: bool) -> Space:
-        rules = [
+    def rules(self, measured: bool) -> list[Rule]:
+        return [
             rule
             for rule in (*RULES, *self.extra_rules, *(ranks.within(self.max_rank) if self.max_rank else ()))
             if {rule.name, rule.family}.isdisjoint(self.disable_rules)
             and (rule.exact or not self.exact)
             and (measured or not rule.measured)
         ]
-        halves = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) if self.rewrite_float16 else ()
-        limits = Limits(self.max_nodes, 1 if self.search == "greedy" else Limits.rounds, self.time_limit)
-        return Space(rules, (ir.DataType.FLOAT, *halves), self.demands, measured, limits)
 
     def make_extractor(self) -> Extractor:
         if not isinstance(self.extractor, str):

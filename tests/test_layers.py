@@ -37,6 +37,6 @@ LAYERS = [
 def test_a_layer_imports_only_from_those_before_it(layer):
     root = Path(eqsat_opt.__file__).parent
     files = [*(root / layer).glob("*.py"), *root.glob(f"{layer}.py")]
-    imported = {name for file in files for name in re.findall(r"from eqsat_opt\.(\w+)", file.read_text())}
+    imported = {name for file in files for name in re.findall(r"(?m)^ *from eqsat_opt\.(\w+)", file.read_text())}
     assert files
     assert imported <= set(LAYERS[: LAYERS.index(layer) + 1])

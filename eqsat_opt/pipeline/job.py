@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import onnx_ir as ir
 from eqsat_opt.check.points import Point, operating_points
 from eqsat_opt.costs.memory import for_weights
 from eqsat_opt.costs.signature import CostModel
+from eqsat_opt.egraph.saturate import Limits
 from eqsat_opt.model.files import ModelSource, clone, load
 from eqsat_opt.model.graphs import weight_bytes
 from eqsat_opt.pipeline.legalize import legalized
@@ -49,7 +50,7 @@ class Job:
             pin_shapes(model, settings.pin_shapes)
         for name, layout in settings.layouts.items():
             change_layout(model, name, parse_layout(layout) if isinstance(layout, str) else layout)
-        points = operating_points(model, *settings.given_points(), may_run=_may_run(model, prices))
+        points = operating_points(model, *settings.given_points(), may_run=_may_run(model, prices.measured))
         room = int(0.98 * min(settings.max_growth, sys.maxsize) * weight_bytes(model))
         return Job(model, settings, prices, points, max(room, _LEAST_ROOM))
 
@@ -74,7 +75,7 @@ class Job:
 
     @cached_property
     def may_run(self) -> bool:
-        return _may_run(self.reference, self.prices)
+        return _may_run(self.reference, self.prices.measured)
 
     @property
     def races(self) -> bool:
@@ -82,11 +83,14 @@ class Job:
 
     @property
     def space(self) -> Space:
-        space = self.settings.space(self.prices.measured)
-        if self.prices.identity and SOFTWARE_ADAPTER in self.prices.identity.hardware:
-            # It shows a GPU provider's layouts, but not which of its kernels are fast.
-            return replace(space, rules=[rule for rule in space.rules if rule.exact or not rule.measured])
-        return space
+        settings, prices = self.settings, self.prices
+        rules = settings.rules(prices.measured)
+        # A software adapter shows a GPU provider's layouts, but not which of its kernels are fast.
+        if prices.identity and SOFTWARE_ADAPTER in prices.identity.hardware:
+            rules = [rule for rule in rules if rule.exact or not rule.measured]
+        halves = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) if settings.rewrite_float16 else ()
+        limits = Limits(settings.max_nodes, 1 if settings.search == "greedy" else Limits.rounds, settings.time_limit)
+        return Space(rules, (ir.DataType.FLOAT, *halves), settings.demands, prices.measured, limits)
 
     def simplified(self, model: ir.Model) -> ir.Model:
         copy = clone(model)
@@ -97,7 +101,7 @@ class Job:
         """At each point, the sizes for the symbols of an analysed model with the reference's inputs."""
 
         def observe(point: Point, names: list[str]) -> list[Any]:
-            if not self.may_run:
+            if not _may_run(self.reference, self.prices.measured or bool(point.data)):
                 raise CannotRun("exact sizes are not worth a run")
             return run(model, point.feeds, names)
 
@@ -110,6 +114,6 @@ class Job:
         return Search(model, self.sizes(model), space or self.space, progress)
 
 
-def _may_run(model: ir.Model, prices: Prices) -> bool:
-    """Whether pricing may load the model. A formula isn't worth that, and huge weights should stay on disk."""
-    return prices.measured and weight_bytes(model) < _HEAVY_BYTES
+def _may_run(model: ir.Model, is_worth_it: bool) -> bool:
+    """Whether pricing may load the model. Huge weights should stay on disk."""
+    return is_worth_it and weight_bytes(model) < _HEAVY_BYTES

@@ -21,11 +21,11 @@ from eqsat_opt.model.graphs import (
     unshadow,
 )
 from eqsat_opt.model.interface import finish
-from eqsat_opt.ops import schema_of
+from eqsat_opt.ops import CONTROL_FLOW, schema_of
 from eqsat_opt.shapes.analysis import infer_shapes
 from eqsat_opt.shapes.dims import Dim, Shape
-from eqsat_opt.shapes.facts import Known
-from eqsat_opt.shapes.inference import CONTROL_FLOW, NO_ANSWER, Inference
+from eqsat_opt.shapes.facts import NO_ANSWER, Known
+from eqsat_opt.shapes.inference import Inference
 
 Site = Sequence[Known]
 """What is known of a body's inputs at one place that runs it."""
