@@ -96,6 +96,17 @@ MOVES_DATA = (
     VIEW_OPS | GATHERS | COPIES | frozenset(_kinds("Compress Constant ConstantOfShape Shape Size Slice Trilu Where"))
 )
 """They never round."""
+BEAR_EMPTY = MOVES_DATA.union(
+    UNARY,
+    BROADCASTING,
+    REDUCTIONS,
+    SOFTMAXES,
+    POOLS,
+    QUANTIZERS,
+    _kinds("ArgMax ArgMin BatchNormalization Conv CumSum Gemm GlobalAveragePool LayerNormalization MatMul Range"),
+    ["Resize"],
+)
+"""ONNX Runtime computes or refuses these on an empty tensor. Others, such as Einsum, may end the process."""
 
 # How ops treat their axes
 

@@ -1,27 +1,25 @@
 """Checks that a rewritten model computes what the original does. docs/checking.md gives the method."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
-from eqsat_opt.check.record import record
+from eqsat_opt.check.blame import culprits
+from eqsat_opt.check.judge import Judge, Verdict
+from eqsat_opt.check.on_target import OnTarget
+from eqsat_opt.check.points import Point
+from eqsat_opt.check.record import borders
 from eqsat_opt.check.regions import Region, regions
-from eqsat_opt.check.tolerance import TOLERANCES, Error, error_between, tolerance_for, tolerance_of
-from eqsat_opt.model.files import clone
-from eqsat_opt.model.graphs import is_small, reads
-from eqsat_opt.model.interface import finish
-from eqsat_opt.runtimes.reference import CannotRun, Feeds, is_random, session, skeleton
-
-_MARGIN = 10  # Inputs are shaken by this much less than the tolerance, and errors may be this much more than that does.
-_SHAKES = 2
-_SHAKEN_SIZES = range(9, 1 << 16)  # Smaller tensors are often scales or exponents, and larger weights cost memory.
-_MEANINGLESS = 0.1  # An allowed mean error that would let wrong results through.
+from eqsat_opt.check.trials import Trial, trials
+from eqsat_opt.check.validity import complaint
+from eqsat_opt.model.graphs import weight_bytes
+from eqsat_opt.runtimes.host import memory_bytes
+from eqsat_opt.runtimes.reference import CannotRun, Feeds, is_random, session
+from eqsat_opt.runtimes.target import Target
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class CheckResult:
     unchecked: list[Region] = field(default_factory=list)
     """Regions whose old nodes can't be run, or amplify rounding beyond use. They don't affect `passed`."""
     max_error: float = 0
-    """The largest error that was accepted, in a region or an output."""
+    """The largest error that was accepted, in a region or an output. Hard inputs and targets don't count."""
     whole: Literal["passed", "failed", "inconclusive", "not run"] = "not run"
     """Inconclusive if the original amplifies rounding beyond use. Not run if it can't be, or after another failure."""
 
@@ -52,216 +50,194 @@ class CheckResult:
 
 
 def check(
-    before: ir.Model, after: ir.Model, feeds: Sequence[Feeds], *, original: ir.Model | None = None
+    before: ir.Model,
+    after: ir.Model,
+    points: Sequence[Point],
+    *,
+    original: ir.Model | None = None,
+    target: Target | None = None,
 ) -> CheckResult:
     """Checks each region, and then the whole. `after` keeps only the names of values that it claims unchanged.
 
     The whole is compared with `original`, if `before` was derived from one.
     """
-    checker = _Checker(before, after)
-    checker.check_regions(feeds)
-    if checker.result.passed:
-        replace(checker, before=original or before).check_whole(feeds)
-    return checker.result
+    return _Checker(original or before, before, after, CheckResult(regions=regions(before, after))).run(points, target)
 
 
-def check_whole(original: ir.Model, after: ir.Model, feeds: Sequence[Feeds]) -> CheckResult:
+def check_whole(
+    original: ir.Model, after: ir.Model, points: Sequence[Point], target: Target | None = None
+) -> CheckResult:
     """Compares the outputs alone, so names inside the models don't matter."""
-    checker = _Checker(original, after)
-    checker.check_whole(feeds)
-    return checker.result
+    return _Checker(original, original, after, CheckResult()).run(points, target)
 
 
 @dataclass
 class _Checker:
+    original: ir.Model
     before: ir.Model
     after: ir.Model
-    result: CheckResult = field(default_factory=CheckResult)
+    result: CheckResult
+    expected: dict[Trial, Feeds] = field(default_factory=dict)
+    """The original's outputs, for the trials that it accepts."""
+    recorded: set[Trial] = field(default_factory=set)
+    """The trials that the regions have had."""
+    judged: set[Region] = field(default_factory=set)
 
-    def check_regions(self, feeds: Sequence[Feeds]) -> None:
-        self.result.regions = found = regions(self.before, self.after)
-        judged: set[Region] = set()
-        for inputs in feeds:
-            failed = {failure.region for failure in self.result.failures}
-            for batch, values in _recorded(self.before, inputs, [region for region in found if region not in failed]):
-                judged.update(self._check_batch(batch, values))
-        self.result.unchecked = [region for region in found if region not in judged]
+    def run(self, points: Sequence[Point], target: Target | None) -> CheckResult:
+        result = self.result
+        tried = self._run_original(points)
+        # Without outputs to compare, only the regions can tell what hard values do.
+        in_regions = [t for t in self.expected if t.kind == "data"] if self._is_comparable else tried
+        ordinary = [trial for kind in ("sizes", "point") for trial in self.expected if trial.kind == kind]
+        for trial in in_regions or ordinary[:1]:
+            if not trial.is_awkward or trial in self.expected:
+                self._check_regions(trial)
+        for trial in ordinary:
+            if self.judged != set(result.regions):
+                self._check_regions(trial)
+        result.unchecked = [region for region in result.regions if region not in self.judged]
 
-    def check_whole(self, feeds: Sequence[Feeds]) -> None:
-        before, after = self.before, self.after
-        names = [value.name or "" for value in before.graph.outputs]
-        if names != [value.name for value in after.graph.outputs]:
-            return self._fail(None, "the result has other outputs")
-        if (complaint := _complaint(after)) and not _complaint(before):
-            return self._fail(None, f"the result fails onnx.checker: {complaint}")
+        if result.passed:
+            self._check_form()
+        with Judge(self.original, self.original.graph, self.after.graph) as judge:
+            if result.passed and self.expected:
+                self._check_outputs(judge)
+            for each, kinds in self._targets(target):
+                expected = {trial: outputs for trial, outputs in self.expected.items() if trial.kind in kinds}
+                if result.passed and expected:
+                    self._check_on(OnTarget(each, judge, expected))
+        return result
 
-        expected = [
-            (inputs, outputs) for inputs, outputs in zip(feeds, _try_each(before, feeds), strict=True) if outputs
-        ]
-        if not expected:
-            return None
-        if _random_values(before) != _random_values(after):  # They are seeded by name.
-            self.result.whole = "inconclusive"
-            return None
-        try:
-            with session(after, expected[0][0]) as compute:
-                actual = [compute(inputs) for inputs, _ in expected]
-        except CannotRun as error:
-            self._fail(None, f"the result can't be run: {error}")
-            self.result.whole = "failed"
-            return None
-        judged = [
-            self._judge(None, inputs, dict(zip(names, old, strict=True)), dict(zip(names, new, strict=True)))
-            for (inputs, old), new in zip(expected, actual, strict=True)
-        ]
-        self.result.whole = "failed" if self.result.failures else "passed" if any(judged) else "inconclusive"
-        return None
+    @property
+    def _is_comparable(self) -> bool:
+        """Random ops are seeded by name."""
+        return bool(self.expected) and _random_values(self.original) == _random_values(self.after)
 
-    def _check_batch(self, batch: Sequence[Region], values: Feeds) -> list[Region]:
-        """Runs the new nodes of many regions as one model. Returns the regions that got a verdict."""
+    def _run_original(self, points: Sequence[Point]) -> list[Trial]:
+        with ExitStack() as stack:
+            compute = _opened(stack, self.original, points[0].feeds)
+            tried = trials(self.original, self.after, points, compute)
+            for trial in tried:
+                with suppress(CannotRun):
+                    self.expected[trial] = compute(trial.feeds)
+        return tried
+
+    def _check_regions(self, trial: Trial) -> None:
+        failed = {failure.region for failure in self.result.failures}
+        if trial not in self.recorded:
+            self.recorded.add(trial)
+            for batch, values in borders(self.before, trial.feeds, [r for r in self.result.regions if r not in failed]):
+                self._check_batch(trial, batch, values)
+
+    def _check_batch(self, trial: Trial, batch: Sequence[Region], values: Feeds) -> None:
+        """Runs the new nodes of many regions as one model."""
         names = [name for region in batch for name in region.outputs]
         try:
             with session(self.after, values, names, [node for region in batch for node in region.new_nodes]) as compute:
                 actual = dict(zip(names, compute(values), strict=True))
         except CannotRun as error:
             if half := len(batch) // 2:
-                return self._check_batch(batch[:half], values) + self._check_batch(batch[half:], values)
-            self._fail(batch[0], f"the new nodes for {names[0]} can't be run: {error}", names[0])
-            return list(batch)
-        return [
-            region
-            for region in batch
-            if self._judge(region, values, {name: values[name] for name in region.outputs}, actual)
+                self._check_batch(trial, batch[:half], values)
+                self._check_batch(trial, batch[half:], values)
+            else:
+                message = f"the new nodes for {names[0]} can't be run on {trial.name}: {error}"
+                self._note(trial, batch[0], Verdict("different", np.inf, names[0], message))
+            return
+        for region in batch:
+            inputs, expected = ({name: values[name] for name in side} for side in (region.inputs, region.outputs))
+            with Judge(self.before, region.old_nodes, region.new_nodes) as judge:
+                self._note(trial, region, judge.verdict(trial, inputs, expected, actual))
+
+    def _note(self, trial: Trial, region: Region | None, verdict: Verdict) -> None:
+        if region and (verdict.outcome == "different" or (verdict.outcome == "same" and not trial.is_hard)):
+            self.judged.add(region)
+        if verdict.outcome == "different":
+            self.result.failures.append(Failure(region, verdict.value, verdict.error, verdict.message))
+        elif not trial.is_hard and not trial.is_awkward:
+            self.result.max_error = max(self.result.max_error, verdict.error)
+
+    def _check_form(self) -> None:
+        message = None
+        if _output_names(self.original) != _output_names(self.after):
+            message = "the result has other outputs"
+        elif (found := complaint(self.after)) and not complaint(self.original):
+            message = f"the result fails onnx.checker: {found}"
+        if message:
+            self.result.failures.append(Failure(None, None, np.inf, message))
+
+    def _check_outputs(self, judge: Judge) -> None:
+        """Where the outputs leave a doubt, the regions decide, and so take the blame."""
+        result = self.result
+        result.whole = "inconclusive"
+        for trial, verdict in self._verdicts(judge, self.after, list(self.expected)).items():
+            if verdict.outcome == "same":
+                self._note(trial, None, verdict)
+                result.whole = "passed" if self._is_comparable and not trial.is_hard else result.whole
+                continue
+            self._check_regions(trial)
+            # Hard values often leave nothing but rounding in a norm, and the regions have followed the NaN.
+            is_excused = trial.is_hard and result.regions and not (verdict.is_certain and trial.kind == "values")
+            if result.passed and verdict.outcome == "different" and not is_excused:
+                self._blame(verdict, lambda model: self._verdicts(judge, model, [trial])[trial].outcome == "different")  # noqa: B023
+            if not result.passed:
+                result.whole = "failed"
+                return
+
+    def _verdicts(self, judge: Judge, model: ir.Model, tried: Sequence[Trial]) -> dict[Trial, Verdict]:
+        verdicts = {}
+        with ExitStack() as stack:
+            compute = _opened(stack, model, tried[0].feeds)
+            for trial in tried:
+                try:
+                    actual = compute(trial.feeds)
+                except CannotRun as error:
+                    message = f"the result can't be run on {trial.name}: {error}"
+                    verdicts[trial] = Verdict("different", np.inf, None, message, is_certain=True)
+                    continue
+                # A NaN's neighbourhood grows with each Conv, so the regions hold it to a tighter one.
+                may_spread = trial.kind != "nan" or not self.result.regions
+                expected = self.expected[trial] if self._is_comparable else {}
+                verdicts[trial] = judge.verdict(trial, trial.feeds, expected, actual, may_spread=may_spread)
+        return verdicts
+
+    def _targets(self, target: Target | None) -> Iterator[tuple[Target, tuple[str, ...]]]:
+        """Each with the kinds of trial that it gets. A runtime with its optimizations on holds all the weights."""
+        cpu = Target(threads=None)
+        is_cpu = target is not None and (target.runtime, target.name) == (cpu.runtime, cpu.name)
+        if weight_bytes(self.after) <= memory_bytes() / 4:
+            yield target if target and is_cpu else cpu, ("data", "point", "sizes", "edge")
+        if target and not is_cpu and weight_bytes(self.after) <= target.memory_bytes() / 2:
+            yield target, ("data", "point", "sizes")
+
+    def _check_on(self, target: OnTarget) -> None:
+        if verdict := target.fault(self.after):
+            self.result.whole = "failed"
+            self._blame(verdict, lambda model: target.fault(model) is not None)
+
+    def _blame(self, verdict: Verdict, is_faulty: Callable[[ir.Model], bool]) -> None:
+        guilty: Sequence[Region | None] = culprits(self.before, self.after, self.result.regions, is_faulty)
+        self.result.failures += [
+            Failure(each, verdict.value, verdict.error, verdict.message) for each in guilty or [None]
         ]
 
-    def _judge(self, region: Region | None, inputs: Feeds, expected: Feeds, actual: Feeds) -> bool:
-        """Compares the outputs of a region, or of the model. Returns whether that gave a verdict."""
-        errors = {name: error_between(value, actual[name]) for name, value in expected.items()}
-        if not any(error.largest for error in errors.values()):
-            return True
-        old, new = (region.old_nodes, region.new_nodes) if region else (self.before.graph, self.after.graph)
-        coarsest = tolerance_of([*old, *new])
-        allowed = {}
-        for name, value in expected.items():
-            own = tolerance_for(value)
-            tolerance = max(own, coarsest) if own and coarsest is not None else 0
-            allowed[name] = Error(tolerance, tolerance)
 
-        def excessive() -> list[str]:
-            return [n for n, e in errors.items() if e.largest > allowed[n].largest or e.mean > allowed[n].mean]
+def _opened(stack: ExitStack, model: ir.Model, example: Feeds) -> Callable[[Feeds], dict[str, Any]]:
+    """Gives the outputs by name. If the model does not load, each run raises the reason."""
+    try:
+        compute = stack.enter_context(session(model, example))
+    except CannotRun as error:
+        reason = str(error)
 
-        suspects = excessive()
-        if suspects and coarsest is not None:
-            fed = {name: inputs[name] for name in region.inputs} if region else inputs
-            for name, noise in self._sensitivity(old, fed, {name: expected[name] for name in suspects}, coarsest):
-                largest, mean, _ = allowed[name]
-                allowed[name] = Error(max(largest, _MARGIN * noise.largest), max(mean, _MARGIN * noise.mean))
-        if failing := excessive():
-            name, error = failing[0], errors[failing[0]]
-            problem = error.mismatch or f"is off by {error.largest:.2g} of its range"
-            self._fail(region, f"{name} {problem}", name, error.largest)
-            return True
-        if any(allowed[name].mean > _MEANINGLESS for name in suspects):
-            return False
-        self.result.max_error = max(self.result.max_error, *(error.largest for error in errors.values()))
-        return True
+        def refuse(feeds: Feeds) -> dict[str, Any]:
+            raise CannotRun(reason)
 
-    def _sensitivity(
-        self, nodes: Sequence[ir.Node], inputs: Feeds, expected: Feeds, tolerance: float
-    ) -> Iterator[tuple[str, Error]]:
-        """The errors that the original's own nodes show when their inputs and small weights are shaken a little."""
-        weights = {
-            value.name or "": value.const_value.numpy()
-            for node in nodes
-            for value in reads(node)
-            if value.is_initializer()
-            and value.const_value is not None
-            and value.const_value.dtype in TOLERANCES
-            and value.const_value.size in _SHAKEN_SIZES
-        }
-        still = weights | dict(inputs)
-        with suppress(CannotRun), session(self.before, still, list(expected), nodes) as compute:
-            for shake in range(_SHAKES):
-                # A value on the edge of a threshold crosses it in one of the two directions.
-                for sign in (1, -1):
-                    rng = np.random.default_rng(shake)
-                    outputs = compute({name: _shaken(value, tolerance, sign, rng) for name, value in still.items()})
-                    yield from zip(expected, map(error_between, expected.values(), outputs), strict=True)
-
-    def _fail(self, region: Region | None, message: str, value: str | None = None, error: float = np.inf) -> None:
-        self.result.failures.append(Failure(region, value, error, message))
+        return refuse
+    return lambda feeds: dict(zip(_output_names(model), compute(feeds), strict=True))
 
 
-def _shaken(value: Any, tolerance: float, sign: int, rng: np.random.Generator) -> Any:
-    if not isinstance(value, np.ndarray) or value.size < _SHAKEN_SIZES.start or not tolerance_for(value):
-        return value
-    amount = sign * max(tolerance, tolerance_for(value)) / _MARGIN
-    with np.errstate(over="ignore"):
-        shaken = (value * (1 + amount * rng.uniform(-1, 1, value.shape))).astype(value.dtype)
-    return np.where(np.isfinite(shaken), shaken, value)
-
-
-def _recorded(model: ir.Model, feeds: Feeds, pending: Sequence[Region]) -> Iterator[tuple[list[Region], Feeds]]:
-    """Batches of regions with the original's values at their borders. Those that the original can't run are skipped."""
-    if not pending:
-        return
-    waiting = {region: len(region.inputs) + len(region.outputs) for region in pending}
-    bordering = defaultdict(list)
-    for region in pending:
-        for name in (*region.inputs, *region.outputs):
-            bordering[name].append(region)
-    uses = Counter({name: len(found) for name, found in bordering.items()})
-    values: dict[str, Any] = {}
-    failed: set[ir.Node | None] = set()
-    for recording in record(model, feeds, bordering.keys()):
-        values |= recording.values
-        failed.add(recording.failed)
-        ready = []
-        for region in (region for name in recording.values for region in bordering[name]):
-            waiting[region] -= 1
-            if not waiting[region]:
-                ready.append(region)
-        if runnable := [region for region in ready if failed.isdisjoint(region.old_nodes)]:
-            yield runnable, values
-        for region in ready:
-            del waiting[region]
-            uses.subtract((*region.inputs, *region.outputs))
-        if not waiting:
-            return
-        values = {name: value for name, value in values.items() if uses[name]}
-
-
-def _try_each(model: ir.Model, feeds: Sequence[Feeds]) -> list[list[Any] | None]:
-    outputs: list[list[Any] | None] = [None] * len(feeds)
-    with suppress(CannotRun), session(model, feeds[0]) as compute:
-        for position, inputs in enumerate(feeds):
-            with suppress(CannotRun):
-                outputs[position] = compute(inputs)
-    return outputs
+def _output_names(model: ir.Model) -> list[str]:
+    return [value.name or "" for value in model.graph.outputs]
 
 
 def _random_values(model: ir.Model) -> set[str | None]:
     return {node.outputs[0].name for node in model.graph.all_nodes() if is_random(node)}
-
-
-def _complaint(model: ir.Model) -> str | None:
-    """What onnx.checker has against a model. It is shown large weights as inputs, so that they are never read."""
-    finish(model := clone(model))
-    graph = model.graph
-    inputs, small = list(graph.inputs), []
-    for value in graph.initializers.values():
-        if (tensor := value.const_value) is None:
-            continue
-        if is_small(tensor) and not isinstance(tensor, ir.ExternalTensor):
-            small.append(value)
-        elif not value.is_graph_input():
-            inputs.append(
-                ir.Value(name=value.name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(tensor.shape.numpy()))
-            )
-    proto = skeleton(model, ir.GraphView(inputs, graph.outputs, nodes=graph, initializers=small, name=graph.name))
-    proto.ir_version = model.ir_version
-    try:
-        onnx.checker.check_model(proto, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
-        return " ".join(str(error).split())[:300]
-    return None

@@ -84,7 +84,7 @@ class Guesser:
         return Interface.of(self.model)
 
     @cached_property
-    def _work(self) -> WorkModel:
+    def work(self) -> WorkModel:
         return WorkModel(self.model)
 
     def accepts(self, shapes: Shapes) -> bool:
@@ -92,8 +92,9 @@ class Guesser:
         if key not in self._verdicts:
             self._verdicts[key] = False
             with suppress(EqsatError):
-                self.compute(fill(self.model, shapes, self.data, plain=self.plain))
-                self._verdicts[key] = True
+                if not self.work.may_crash(shapes):
+                    self.compute(fill(self.model, shapes, self.data, plain=self.plain))
+                    self._verdicts[key] = True
         return self._verdicts[key]
 
     def settle(self) -> RoleSizes | None:
@@ -113,10 +114,10 @@ class Guesser:
         if (fallback := self.settle()) is None:
             return
         small = self.interface.shapes(fallback, self.given)
-        self._unseen = 2 * self._work.unseen_weights()
+        self._unseen = 2 * self.work.unseen_weights()
         if "tokens" in self.interface.roles and "past" not in self.interface.roles:
-            seen = self._work.at(small, fill(self.model, small, self.data, plain=self.plain))
-            self._unseen += max(seen.flops - self._work.at(small).flops, 0) / max(self._tokens(small), 1)
+            seen = self.work.at(small, fill(self.model, small, self.data, plain=self.plain))
+            self._unseen += max(seen.flops - self.work.at(small).flops, 0) / max(self._tokens(small), 1)
         found: list[Shapes] = []
         # However dear the model or the given sizes are, there is room for twice the least.
         budget = max(_MOST_FLOPS, 2.1 * self._estimate(small).flops)
@@ -177,7 +178,7 @@ class Guesser:
     def _deep_enough(self, wish: RoleSizes) -> RoleSizes:
         """Widens a small image until the model's deepest feature map is of some use."""
         while "side" in self.interface.roles and wish["side"] < _TYPICAL["side"] / 2:
-            if self._work.at(self.interface.shapes(wish, self.given)).narrowest >= _LEAST_MAP:
+            if self.work.at(self.interface.shapes(wish, self.given)).narrowest >= _LEAST_MAP:
                 break
             wish = {**wish, "side": 2 * wish["side"]}
         return wish
@@ -187,7 +188,7 @@ class Guesser:
         return work.flops <= budget and work.largest <= _MOST_ELEMENTS
 
     def _estimate(self, shapes: Shapes) -> Work:
-        work = self._work.at(shapes)
+        work = self.work.at(shapes)
         return work._replace(flops=work.flops + self._unseen * self._tokens(shapes))
 
     def _tokens(self, shapes: Shapes) -> int:

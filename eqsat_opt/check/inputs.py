@@ -113,15 +113,3 @@ def read_data(model: ir.Model, source: InputData) -> Arrays:
         elif dtype is not None and array.dtype != dtype.numpy():
             raise EqsatError(f"input {name} has the type {dtype.numpy()}, but its data is {array.dtype}")
     return data
-
-
-def make_feeds(model: ir.Model, input_shapes: Shapes, input_data: InputData = None) -> list[Arrays]:
-    from eqsat_opt.check.points import operating_points
-
-    return [point.feeds for point in operating_points(model, [input_shapes], [input_data])[:2]]
-
-
-def default_shapes(model: ir.Model, input_shapes: Shapes, input_data: InputData = None) -> Shapes:
-    from eqsat_opt.check.points import operating_points
-
-    return operating_points(model, [input_shapes], [input_data], may_run=False)[0].shapes

@@ -41,7 +41,6 @@ def operating_points(
     model: ir.Model, input_shapes: Sequence[Shapes] = (), input_data: Sequence[InputData] = (), *, may_run: bool = True
 ) -> list[Point]:
     """One for each set of shapes and of data, or else guessed ones. `may_run` the model to see what it accepts."""
-    input_shapes, input_data = [s for s in input_shapes if s], [source for source in input_data if source is not None]
     asked: list[tuple[Shapes, InputData]] = [(shapes, None) for shapes in input_shapes]
     asked += [({}, source) for source in input_data]
     if len(input_shapes) == len(input_data) == 1:

@@ -1,21 +1,26 @@
 """The values that a model computes, a stretch of nodes at a time so that memory stays bounded."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from eqsat_opt.check.inputs import generate
+from eqsat_opt.check.regions import Region
+from eqsat_opt.check.work import sizes_at
 from eqsat_opt.errors import EqsatError
 from eqsat_opt.model.graphs import reads
 from eqsat_opt.runtimes.reference import CannotRun, Feeds, session
+from eqsat_opt.shapes.analysis import shape_of
+from eqsat_opt.shapes.dims import Sizes, evaluate
 
 _STRETCH_BYTES = 256 << 20
 _STRETCH_NODES = 2000
-_UNKNOWN_BYTES = 1 << 20
+_UNKNOWN_BYTES = 4 << 20
 _UNKNOWN_SIZE = 3
 
 
@@ -25,7 +30,37 @@ class Recording(NamedTuple):
     """A node that can't be run. The values are then made up, as far as their types are known."""
 
 
-def record(model: ir.Model, feeds: Feeds, names: Collection[str]) -> Iterator[Recording]:
+def borders(model: ir.Model, feeds: Feeds, pending: Sequence[Region]) -> Iterator[tuple[list[Region], Feeds]]:
+    """Batches of regions with the original's values at their borders. Those that the original can't run are skipped."""
+    if not pending:
+        return
+    waiting = {region: len(region.inputs) + len(region.outputs) for region in pending}
+    bordering = defaultdict(list)
+    for region in pending:
+        for name in (*region.inputs, *region.outputs):
+            bordering[name].append(region)
+    uses = Counter({name: len(found) for name, found in bordering.items()})
+    values: dict[str, Any] = {}
+    failed: set[ir.Node | None] = set()
+    for recording in _record(model, feeds, bordering.keys()):
+        values |= recording.values
+        failed.add(recording.failed)
+        ready = []
+        for region in (region for name in recording.values for region in bordering[name]):
+            waiting[region] -= 1
+            if not waiting[region]:
+                ready.append(region)
+        if runnable := [region for region in ready if failed.isdisjoint(region.old_nodes)]:
+            yield runnable, values
+        for region in ready:
+            del waiting[region]
+            uses.subtract((*region.inputs, *region.outputs))
+        if not waiting:
+            return
+        values = {name: value for name, value in values.items() if uses[name]}
+
+
+def _record(model: ir.Model, feeds: Feeds, names: Collection[str]) -> Iterator[Recording]:
     """Gives the named values as they are computed. Nodes that can't be run don't stop the rest."""
     graph = model.graph
     weights = [name for name in names if name in graph.initializers and name not in feeds]
@@ -38,7 +73,7 @@ def record(model: ir.Model, feeds: Feeds, names: Collection[str]) -> Iterator[Re
     sizes: dict[str, int] = {}
     _learn_sizes(graph.inputs, live, sizes)
 
-    pending = _stretches(graph, names)[::-1]
+    pending = _stretches(graph, names, sizes_at(model, {name: np.shape(feeds[name]) for name in feeds}))[::-1]
     while pending:
         nodes = pending.pop()
         reading = Counter(name for node in nodes for name in read[node])
@@ -59,7 +94,7 @@ def record(model: ir.Model, feeds: Feeds, names: Collection[str]) -> Iterator[Re
         yield Recording({name: value for name, value in values.items() if name in names}, failed)
 
 
-def _stretches(graph: ir.Graph, names: Collection[str]) -> list[list[ir.Node]]:
+def _stretches(graph: ir.Graph, names: Collection[str], sizes: Sizes) -> list[list[ir.Node]]:
     stretches: list[list[ir.Node]] = [[]]
     held = 0
     for node in graph:
@@ -67,15 +102,15 @@ def _stretches(graph: ir.Graph, names: Collection[str]) -> list[list[ir.Node]]:
             stretches.append([])
             held = 0
         stretches[-1].append(node)
-        held += sum(_nbytes(value) for value in reads(node) if value.is_initializer())
-        held += sum(_nbytes(value) for value in node.outputs if value.name in names)
+        held += sum(_nbytes(value, sizes) for value in reads(node) if value.is_initializer())
+        held += sum(_nbytes(value, sizes) for value in node.outputs if value.name in names)
     return stretches
 
 
-def _nbytes(value: ir.Value) -> int:
-    if value.shape is None or not value.shape.is_static() or value.dtype in (None, ir.DataType.STRING):
+def _nbytes(value: ir.Value, sizes: Sizes) -> int:
+    if (shape := shape_of(value)) is None or value.dtype is None or value.dtype == ir.DataType.STRING:
         return _UNKNOWN_BYTES
-    return int(math.prod(value.shape.numpy()) * (value.dtype or ir.DataType.FLOAT).itemsize)
+    return int(math.prod(evaluate(dim, sizes) for dim in shape) * value.dtype.itemsize)
 
 
 def _learn_sizes(values: Sequence[ir.Value], arrays: Feeds, sizes: dict[str, int]) -> None:

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import onnx_ir as ir
-from scipy.cluster.hierarchy import DisjointSet
 
+from eqsat_opt.model.disjoint import DisjointSet
 from eqsat_opt.model.graphs import attribute_key, defined_values, reads
 
 

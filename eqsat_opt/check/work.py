@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
 from eqsat_opt.check.axes import Shapes
 from eqsat_opt.model.files import clone
+from eqsat_opt.model.graphs import reads, subgraphs
+from eqsat_opt.ops import BEAR_EMPTY, CONTROL_FLOW, kind_of
 from eqsat_opt.runtimes.reference import CannotRun, Feeds, run
 from eqsat_opt.shapes.analysis import infer_shapes, shape_of, typical_sizes
 from eqsat_opt.shapes.dims import Sizes, evaluate
@@ -26,18 +29,26 @@ class Work(NamedTuple):
 
 class WorkModel:
     def __init__(self, model: ir.Model) -> None:
-        self._model = clone(model)
-        infer_shapes(self._model)
+        self._source = model
+
+    @cached_property
+    def _model(self) -> ir.Model:
+        infer_shapes(model := clone(self._source))
+        return model
+
+    def may_crash(self, shapes: Shapes) -> bool:
+        """Whether an op may get an empty tensor that is not known to bear one. Some kernels then end the process."""
+        if not any(map(_is_fragile, self._source.graph)):
+            return False
+        sizes = sizes_at(self._model, shapes)
+        operands = [shape_of(value) for node in self._model.graph if _is_fragile(node) for value in reads(node)]
+        if None in operands and any(0 in shape for shape in shapes.values()):
+            return True
+        return any(evaluate(dim, sizes) <= 0 for shape in operands for dim in shape or () if not isinstance(dim, int))
 
     def at(self, shapes: Shapes, feeds: Feeds | None = None) -> Work:
         """With `feeds`, the model is run if some sizes depend on data."""
-
-        def observe(names: list[str]) -> Sequence[Any]:
-            if feeds is None:
-                raise CannotRun("there is no data")
-            return run(self._model, feeds, names)
-
-        sizes = typical_sizes(self._model, shapes, observe)
+        sizes = sizes_at(self._model, shapes, feeds)
         nodes = self._model.graph
         results = [math.prod(_dims(value, sizes)) for node in nodes for value in node.outputs]
         products = sum(_products(node, lambda value: _dims(value, sizes)) for node in nodes)
@@ -57,6 +68,23 @@ class WorkModel:
         seen = {node for node in graph if shape_of(node.outputs[0]) is not None}
         weights = {value for node in graph.all_nodes() if node not in seen for value in node.inputs if value}
         return sum(value.const_value.size for value in weights if value.const_value is not None)
+
+
+def sizes_at(model: ir.Model, shapes: Shapes, feeds: Feeds | None = None) -> Sizes:
+    """Sizes that depend on data are guessed, unless there are `feeds` to run the model on."""
+
+    def observe(names: list[str]) -> Sequence[Any]:
+        if feeds is None:
+            raise CannotRun("there is no data")
+        return run(model, feeds, names)
+
+    return typical_sizes(model, shapes, observe)
+
+
+def _is_fragile(node: ir.Node) -> bool:
+    if kind_of(node) in CONTROL_FLOW:
+        return any(_is_fragile(inner) for body in subgraphs(node) for inner in body)
+    return kind_of(node) not in BEAR_EMPTY
 
 
 def _dims(value: ir.Value | None, sizes: Sizes) -> list[int]:

@@ -23,12 +23,12 @@ class Retreat(NamedTuple):
 
 def verify(job: Job, passes: Sequence[Candidate]) -> CheckResult:
     job.settings.progress("Checking", 0, None)
-    return check(passes[0].search.model, passes[-1].model, [p.feeds for p in job.points], original=job.reference)
+    return check(passes[0].search.model, passes[-1].model, job.points, original=job.reference, target=job.prices.target)
 
 
 def verify_input(job: Job) -> CheckResult:
     """Where the input stays, it may still have been lowered, or converted to another opset."""
-    result = check_whole(job.reference, job.baseline, [p.feeds for p in job.points])
+    result = check_whole(job.reference, job.baseline, job.points)
     if not result.passed:
         raise EqsatError(f"found no graph that meets the demands and passes the check: {result.failures[0].message}")
     return result

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 import tempfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -21,13 +20,11 @@ from eqsat_opt.model.files import clone
 from eqsat_opt.model.graphs import all_graphs, is_small, reads, stored_bytes
 from eqsat_opt.model.interface import finish
 from eqsat_opt.model.maps import restore_maps
+from eqsat_opt.ops import RANDOM, kind_of
+from eqsat_opt.runtimes.host import memory_bytes
 
 Feeds = Mapping[str, Any]
 """Values by name: an array for a tensor, a list of arrays for a sequence."""
-
-_RANDOM_OPS = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
 
 _OLDEST_OPSET = 7  # ONNX Runtime lacks many kernels below it.
 _IR_VERSIONS = (4, 10)  # Initializers need not be inputs from 4 on. Newer ones only add types, and may be refused.
@@ -36,7 +33,7 @@ _PAGE = 4096
 
 
 class CannotRun(EqsatError):
-    """ONNX Runtime refused the model or its inputs."""
+    """A runtime refused the model or its inputs."""
 
 
 def run(model: ir.Model, feeds: Feeds, outputs: Sequence[str] | None = None) -> list[Any]:
@@ -47,18 +44,24 @@ def run(model: ir.Model, feeds: Feeds, outputs: Sequence[str] | None = None) -> 
 
 @contextmanager
 def session(
-    model: ir.Model, example: Feeds, outputs: Sequence[str] | None = None, nodes: Sequence[ir.Node] | None = None
+    model: ir.Model,
+    example: Feeds,
+    outputs: Sequence[str] | None = None,
+    nodes: Sequence[ir.Node] | None = None,
+    *,
+    repeatable: bool = True,
 ) -> Iterator[Callable[[Feeds], list[Any]]]:
     """Gives a function like `run`, for feeds with the names, types and ranks of `example`.
 
     Any value can be fed. If a fed value is also a constant or computed by one of `nodes`, its readers get the feed and
     `outputs` gets the other. Random ops are seeded by the name of their output, so that two copies agree.
+    They draw the same on each run, if that is to be `repeatable`.
     """
     wanted = [value.name or "" for value in model.graph.outputs] if outputs is None else outputs
     if nodes is None:
         nodes = needed_nodes(model.graph, wanted, example)
     # A generator's state lasts as long as its session, and old opsets convert only at fixed shapes.
-    if _is_old(model) or _draws(model, nodes):
+    if _is_old(model) or (repeatable and draws(model, nodes)):
 
         def compute_afresh(feeds: Feeds) -> list[Any]:
             with _open(model, feeds, wanted, nodes) as compute:
@@ -77,7 +80,7 @@ def _open(
     computed = {value.name for node in nodes for value in node.outputs}
     results = {name: f"{name} (computed)" if name in example else name for name in wanted if name in computed}
     read = {value.name or "": value for node in nodes for value in reads(node)}
-    inputs = [_input_like(value, example[name], _is_old(model)) for name, value in read.items() if name in example]
+    inputs = [input_like(value, example[name], _is_old(model)) for name, value in read.items() if name in example]
     weights = [value for name, value in read.items() if name not in example and value.is_initializer()]
     for value in (value for node in nodes for value in node.outputs):
         if (
@@ -107,8 +110,7 @@ def _open(
     if not results:
         yield compute
         return
-    proto = skeleton(model, ir.GraphView(inputs, (), nodes=nodes, name="part"))
-    del proto.graph.value_info[:]  # It may be stale, or hold for other sizes only.
+    proto = skeleton(model, inputs, (), nodes)
     _seed(proto)
     for node in proto.graph.node:
         node.ClearField("name")  # ONNX Runtime refuses two nodes of one name.
@@ -130,13 +132,9 @@ def staged(model: ir.Model) -> Iterator[bytes | str]:
     finish(model := clone(model))
     graph = model.graph
     inputs = [value for value in graph.inputs if model.ir_version >= 4 or not value.is_initializer()]
-    proto = skeleton(model, ir.GraphView(inputs, graph.outputs, nodes=graph, name=graph.name or "main"))
+    proto = skeleton(model, inputs, graph.outputs, graph, typed=True)
     with _with_weights(proto, graph.initializers.values()) as source:
         yield source
-
-
-def memory_bytes() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 16 << 30
 
 
 def fits_memory(shape: Iterable[int], dtype: ir.DataType) -> bool:
@@ -145,13 +143,13 @@ def fits_memory(shape: Iterable[int], dtype: ir.DataType) -> bool:
 
 
 def is_random(node: ir.Node) -> bool:
-    return node.op_type in _RANDOM_OPS or (node.op_type == "Dropout" and len(node.inputs) == 3)
+    return kind_of(node) in RANDOM or (node.op_type == "Dropout" and len(node.inputs) == 3)
 
 
-def _draws(model: ir.Model, nodes: Sequence[ir.Node]) -> bool:
+def draws(model: ir.Model, nodes: Sequence[ir.Node] | None = None) -> bool:
     """Whether the nodes, or any subgraph or function, may draw random numbers."""
     _, *bodies = all_graphs(model)
-    return any(is_random(node) for group in (nodes, *bodies) for node in group)
+    return any(is_random(node) for group in (model.graph if nodes is None else nodes, *bodies) for node in group)
 
 
 def _is_old(model: ir.Model) -> bool:
@@ -168,7 +166,7 @@ def needed_nodes(graph: ir.Graph, outputs: Iterable[str], fed: Collection[str]) 
     return nodes[::-1]
 
 
-def _input_like(value: ir.Value, example: Any, fixed: bool) -> ir.Value:
+def input_like(value: ir.Value, example: Any, fixed: bool) -> ir.Value:
     if isinstance(example, np.ndarray):
         shape = ir.Shape(example.shape if fixed else [None] * example.ndim)
         return ir.Value(name=value.name, type=_tensor_type(example), shape=shape)
@@ -181,15 +179,29 @@ def _tensor_type(array: np.ndarray) -> ir.TensorType:
     return ir.TensorType(ir.DataType.from_numpy(array.dtype))
 
 
-def skeleton(model: ir.Model, graph: ir.GraphView) -> onnx.ModelProto:
-    """A view of the graph, with the opsets and functions of the model."""
+def skeleton(
+    model: ir.Model,
+    inputs: Iterable[ir.Value],
+    outputs: Iterable[ir.Value],
+    nodes: Sequence[ir.Node],
+    *,
+    typed: bool = False,
+) -> onnx.ModelProto:
+    """A graph with no weights, with the opsets and functions of the model. `typed` keeps the types of inner values."""
     oldest, newest = _IR_VERSIONS
     proto = onnx.ModelProto(
         ir_version=min(max(model.ir_version, oldest), newest),
         opset_import=[onnx.helper.make_opsetid(*opset) for opset in model.opset_imports.items()],
         functions=[ir.serde.serialize_function(function) for function in model.functions.values()],
     )
-    ir.serde.serialize_graph_into(proto.graph, graph)  # type: ignore[arg-type]
+    proto.graph.name = model.graph.name or "main"
+    proto.graph.input.extend(map(ir.serde.serialize_value, inputs))
+    proto.graph.output.extend(map(ir.serde.serialize_value, outputs))
+    for node in nodes:
+        ir.serde.serialize_node_into(proto.graph.node.add(), node)
+    if typed:
+        inner = (value for node in nodes for value in node.outputs if value.name and not value.is_graph_output())
+        proto.graph.value_info.extend(ir.serde.serialize_value(value) for value in inner if value.type)
     restore_maps(proto.graph)
     return proto
 
@@ -200,7 +212,7 @@ def _seed(proto: onnx.ModelProto) -> None:
         node = nodes.pop()
         nodes += [inner for attribute in node.attribute for inner in attribute.g.node]
         drops = node.op_type == "Dropout" and len(node.input) == 3
-        if (drops or node.op_type in _RANDOM_OPS) and all(attribute.name != "seed" for attribute in node.attribute):
+        if (drops or node.op_type in RANDOM) and all(attribute.name != "seed" for attribute in node.attribute):
             seed = zlib.crc32(node.output[0].encode()) >> 8
             node.attribute.append(onnx.helper.make_attribute("seed", seed if drops else float(seed)))
 
@@ -211,7 +223,7 @@ def _with_weights(proto: onnx.ModelProto, weights: Iterable[ir.Value]) -> Iterat
     tensors = {value.name or "": value.const_value for value in weights if value.const_value is not None}
     if sum(map(stored_bytes, tensors.values())) <= _INLINE_MODEL_BYTES:
         for name, tensor in tensors.items():
-            _add_inline(proto.graph, name, tensor)
+            add_inline(proto.graph, name, tensor)
         yield _at_supported_opset(proto).SerializeToString()
         return
     with tempfile.TemporaryDirectory(prefix="eqsat-opt-", ignore_cleanup_errors=True) as folder:
@@ -220,7 +232,7 @@ def _with_weights(proto: onnx.ModelProto, weights: Iterable[ir.Value]) -> Iterat
             with path.with_name("weights").open("wb") as file:
                 for name, tensor in tensors.items():
                     if is_small(tensor):  # Shape inference reads these, and can't when they are external.
-                        _add_inline(proto.graph, name, tensor)
+                        add_inline(proto.graph, name, tensor)
                         continue
                     file.write(bytes(-file.tell() % _PAGE))
                     place = ir.ExternalTensor(
@@ -239,7 +251,7 @@ def _with_weights(proto: onnx.ModelProto, weights: Iterable[ir.Value]) -> Iterat
         yield str(path)
 
 
-def _add_inline(graph: onnx.GraphProto, name: str, tensor: ir.TensorProtocol) -> None:
+def add_inline(graph: onnx.GraphProto, name: str, tensor: ir.TensorProtocol) -> None:
     proto = graph.initializer.add()
     ir.serde.serialize_tensor_into(
         proto, ir.tensor(tensor.numpy()) if isinstance(tensor, ir.ExternalTensor) else tensor
@@ -287,8 +299,8 @@ def _plain_options() -> ort.SessionOptions:
 
 
 @contextmanager
-def refusals() -> Iterator[None]:
+def refusals(runtime: str = "ONNX Runtime") -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
-        raise CannotRun(f"ONNX Runtime can't run the model: {' '.join(str(error).split())[:300]}") from error
+    except Exception as error:  # A runtime's exceptions share no narrower base.
+        raise CannotRun(f"{runtime} can't run the model: {' '.join(str(error).split())[:300]}") from error

@@ -3,7 +3,7 @@ import pytest
 
 from eqsat_opt.check import record
 from eqsat_opt.check.compare import check, check_whole
-from eqsat_opt.check.inputs import make_feeds
+from eqsat_opt.check.points import operating_points
 from tests.model.texts import noise, parse
 
 SQUARE = "(float[64,64] x) => (float[64,64] y)"
@@ -11,7 +11,7 @@ SQUARE = "(float[64,64] x) => (float[64,64] y)"
 
 def checked(old, new, head=SQUARE, using=check, **weights):
     before, after = (parse(f"{head} {{ {body} }}", **weights) for body in (old, new))
-    return using(before, after, make_feeds(before, {}))
+    return using(before, after, operating_points(before))
 
 
 def faults(result):
@@ -56,7 +56,7 @@ def test_moved_data_must_match_exactly():
 def test_a_wrong_constant_is_found_though_another_region_reads_it():
     before = parse(SQUARE + "{ a = Neg(w) y = Add(x, a) }", w=noise(64))
     after = parse(SQUARE + "{ y = Add(a, x) }", a=noise(64))
-    assert faults(check(before, after, make_feeds(before, {}))) == [(("a",), "a")]
+    assert faults(check(before, after, operating_points(before))) == [(("a",), "a")]
 
 
 def test_a_mask_does_not_hide_errors():
@@ -121,6 +121,6 @@ def test_regions_that_cannot_be_run_are_unchecked(new, output):
 
 def test_the_result_must_pass_the_onnx_checker():
     before, after = (parse(SQUARE + info + "{ a = Neg(x) y = Abs(a) }") for info in ("", "<float[5] a>"))
-    feeds = make_feeds(before, {})
-    assert "onnx.checker" in check(before, after, feeds).failures[0].message
-    assert check(after, after, feeds).passed
+    points = operating_points(before)
+    assert "onnx.checker" in check(before, after, points).failures[0].message
+    assert check(after, after, points).passed
