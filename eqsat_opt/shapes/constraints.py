@@ -6,6 +6,7 @@ from eqsat_opt.ops import POOLS
 from eqsat_opt.shapes.algebra import add, may_be_empty
 from eqsat_opt.shapes.dims import product
 from eqsat_opt.shapes.facts import Call, required
+from eqsat_opt.shapes.shape_rules import joined_like
 from eqsat_opt.shapes.windows import weight_shape, windows
 
 
@@ -37,13 +38,13 @@ def _pool(call: Call) -> None:
 
 
 def _concat(call: Call) -> None:
-    """ONNX Runtime skips an empty operand, such as the cache before the first token, whatever its other sizes."""
-    axis = call.attribute("axis", 1) % len(call.shape())
-    first, *others = (shape for shape in call.shapes() if not may_be_empty([shape[axis]]))
-    for other in others:
-        for at, (a, b) in enumerate(zip(first, other, strict=True)):
-            if at != axis:
-                call.facts.learn_equal(a, b)
+    """ONNX Runtime skips an empty operand, so the cache before the first token may have any batch."""
+    shapes, axis = call.shapes(), call.attribute("axis", 1) % len(call.shape())
+    filled = [shape for shape in shapes if not may_be_empty([shape[axis]])]
+    for at, size in enumerate(joined_like(shapes, axis)):
+        fixed = [shape for shape in shapes if isinstance(shape[at], int) and 0 not in shape]
+        for shape in [*filled, *fixed] if at != axis else ():
+            call.facts.learn_equal(size, shape[at])
 
 
 def _split(call: Call) -> None:

@@ -80,12 +80,12 @@ class Inference:
         proven_for, inherited = model.meta.get(_FACTS_KEY, (None, None))
         inference = cls(model, model.opset_imports, inherited.about_inputs() if proven_for is record else SizeFacts())
         for _ in range(_MAX_ROUNDS):
-            proven = len(inference.facts.equal)
+            proven = inference.facts.count
             inference.values.clear()
             inference.carried.clear()
             inference._record_inputs()
             yield inference
-            if len(inference.facts.equal) == proven:
+            if inference.facts.count == proven:
                 break
         # A rewrite may drop the op that proved a fact. It only has to work where its source did, so the fact stays.
         model.meta[_FACTS_KEY] = (record, inference.facts)

@@ -18,7 +18,7 @@ def reshaped(call: Call) -> PartialShape:
     if source is None or len(target) > len(given) + 1:
         return target
     if None in target:
-        if product(given) == 0 or (-1 not in entries and may_be_empty(given)):
+        if product(given) == 0 or (-1 not in entries and call.facts.may_be_empty(given)):
             return target
         target[target.index(None)] = _rest(call, source, given)
     total, count = product(source), product(map(required, target))
@@ -35,7 +35,7 @@ def _size(call: Call, axis: int, entry: Dim, has_rest: bool) -> Dim | None:
     """None if the entry may be -1."""
     if entry == -1 or not (has_rest or call.facts.is_size(entry)):
         return None
-    if call.attribute("allowzero") or not may_be_empty([entry]):
+    if call.attribute("allowzero") or not call.facts.may_be_empty([entry]):
         return entry
     if (source := call.input(0).shape) is None:
         return None
@@ -46,15 +46,25 @@ def _size(call: Call, axis: int, entry: Dim, has_rest: bool) -> Dim | None:
 
 
 def _rest(call: Call, source: Shape, given: Shape) -> Dim:
-    facts, total, count = call.facts, product(source), product(given)
-    if not call.attribute("allowzero"):
-        facts.learn_at_least(count, 1)
-    elif may_be_empty(Counter(given) - Counter(source)):
-        # Beside a true 0, ONNX Runtime takes the rest from the sizes that aren't 0.
+    facts = call.facts
+    if call.attribute("allowzero"):
+        # Beside a true 0, ONNX Runtime takes the rest from the sizes that aren't 0. So what both sides have cancels.
+        source, given = _without(source, given), _without(given, source)
+    else:
+        facts.learn_at_least(product(given), 1)
+    total, count = product(source), product(given)
+    if call.attribute("allowzero") and facts.may_be_empty(given):
         whole, part = (product(maximum(size, 1) for size in shape) for shape in (source, given))
-        return choose(count, floor_divide(total, count), floor_divide(whole, part))
-    facts.learn_multiple(total, count)
-    return facts.normalize(floor_divide(facts.normalize(total), facts.normalize(count)))
+        rest = choose(count, floor_divide(total, count), floor_divide(whole, part))
+    else:
+        facts.learn_multiple(total, count)
+        rest = floor_divide(facts.normalize(total), facts.normalize(count))
+    facts.learn_equal(total, count * rest)
+    return facts.normalize(rest)
+
+
+def _without(sizes: Shape, others: Shape) -> Shape:
+    return tuple((Counter(sizes) - Counter(others)).elements())
 
 
 def _splits_and_merges(source: Shape, target: Shape) -> bool:

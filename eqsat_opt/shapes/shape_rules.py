@@ -142,10 +142,13 @@ def _with(shape: PartialShape, axis: int, dim: Dim | None) -> PartialShape:
 
 @_rule("Concat")
 def _concat(call: Call) -> list[PartialShape]:
-    """The other axes agree, but for those of an empty operand, which tends to be a cache and to come first."""
     shapes, axis = call.shapes(), call.attribute("axis", 1)
-    shared = max(reversed(shapes), key=lambda shape: (not may_be_empty([shape[axis]]), shape[axis] != 0))
-    return [_with(shared, axis, add(*(shape[axis] for shape in shapes)))]
+    return [_with(joined_like(shapes, axis), axis, add(*(shape[axis] for shape in shapes)))]
+
+
+def joined_like(shapes: list[Shape], axis: int) -> Shape:
+    """The operand whose other sizes a Concat keeps. An empty one may differ, and tends to be a cache that is first."""
+    return max(reversed(shapes), key=lambda shape: (not may_be_empty([shape[axis]]), shape[axis] != 0))
 
 
 @_rule("Split")

@@ -1,7 +1,7 @@
 """What a graph's ops prove about its sizes, by failing otherwise."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from eqsat_opt.shapes import algebra
@@ -36,13 +36,23 @@ class SizeFacts:
     equal: dict[str, Dim] = field(default_factory=dict)
     sizes: set[str] = field(default_factory=set)
     """Atoms that are the size of some axis, and so not negative."""
+    positive: set[str] = field(default_factory=set)
+    """Formulas that are at least 1 though their operands don't show it, such as past + new."""
     learns: bool = True
     """Not in a body, which may never run."""
     _normal: dict[Dim, Dim] = field(default_factory=dict)
 
     def about_inputs(self) -> "SizeFacts":
         """The facts that also hold for any rewrite of the graph, on the inputs that the graph accepts."""
-        return SizeFacts({name: dim for name, dim in self.equal.items() if not _is_found(atom(name) * (dim or 1))})
+        equal = {name: dim for name, dim in self.equal.items() if not (_is_found(atom(name)) or _is_found(dim))}
+        return SizeFacts(equal, positive={name for name in self.positive if not _is_found(atom(name))})
+
+    @property
+    def count(self) -> int:
+        return len(self.equal) + len(self.positive)
+
+    def may_be_empty(self, dims: Iterable[Dim]) -> bool:
+        return may_be_empty(algebra.substitute(dim, self._one_if_positive) for dim in dims)
 
     def normalize(self, dim: Dim) -> Dim:
         if isinstance(dim, int) or not self.equal:
@@ -91,7 +101,7 @@ class SizeFacts:
             return
         if a != 0 and b != 0:
             shared, (a, b) = common_factor([a, b]), _cancel(a, b)
-            if subtract(a, b) != 0 and may_be_empty([shared]):  # 0 * a = 0 * b for any a and b.
+            if subtract(a, b) != 0 and self.may_be_empty([shared]):  # 0 * a = 0 * b for any a and b.
                 return
         proven = len(self.equal)
         for one, other in ((a, b), (b, a)):
@@ -120,6 +130,9 @@ class SizeFacts:
         if len(found) == len(atoms_of(whole)) and rest == coefficient_of(whole):
             for name, k in found:
                 self.learn_multiple(atom(name), k)
+
+    def _one_if_positive(self, name: str) -> Dim:
+        return 1 if name in self.positive else atom(name)
 
     def _rewritten(self, dim: Symbolic) -> Dim:
         if dim != atom(name := dim.atoms[0]):
@@ -150,6 +163,8 @@ class SizeFacts:
     def _raise_atom(self, name: str, low: int) -> None:
         if bounds(atom(name))[0] >= low:
             return
+        if self.learns and low > 0 and formula_of(name):
+            self.positive.add(name)
         match formula_of(name):
             case None:
                 self._replace(name, at_least(name, low))

@@ -132,3 +132,19 @@ def test_a_result_declares_sizes_apart_that_share_a_name():
     with pytest.raises(Exception, match="re-use buffer"):
         run(before, feeds)
     assert_close(run(finished(analysed), feeds), [all_values(before, feeds)["y"]])
+
+
+def test_a_sum_that_can_not_be_zero_keeps_reshapes_views():
+    """PyTorch's exporter transposes keys this way."""
+    body = """k = Concat<axis=2>(past, new); s = Shape<start=2,end=3>(k); t = Concat<axis=0>([-1], s, [4]);
+        r = Reshape(k, t); p = Transpose<perm=[0,2,1]>(r); n = Shape<end=2>(k); u = Concat<axis=0>(n, [4], s);
+        y = Reshape(p, u)"""
+    k, r, y = shapes("float[N,3,P,4] past, float[N,3,H,4] new", body, "kry")
+    assert r == (k[0] * 3, k[2], 4) and y == (k[0], 3, 4, k[2])
+
+
+def test_a_fixed_number_of_heads_ties_two_lengths_together():
+    body = """n = Shape<end=1>(x); s = Shape<start=1>(ids); t = Concat<axis=0>(n, s, [-1,2]);
+        h = Reshape<allowzero=1>(x, t); y = Concat<axis=1>(past, h)"""
+    x, ids = shapes("float[N,H,6] x, float[N,H] ids, float[N,P,3,2] past", body, ["x", "ids"])
+    assert x[1] == ids[1]
