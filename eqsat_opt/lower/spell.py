@@ -213,7 +213,8 @@ def _norm(term: Term, dialect: Dialect) -> Iterator[Term]:
 def _idiom(term: Term, dialect: Dialect) -> Iterator[Term]:
     """An elementwise one may be in any layout. Any other is in the layout that it came in."""
     body, anywhere = Spelling(term["body"]), term["elementwise"]
-    placed = {body.operands[0]: term.x} | {c: build.reshape(c, ()) for c in body.constants if anywhere}
+    placed = dict(zip(body.operands, term.args, strict=True))
+    placed |= {c: build.reshape(c, ()) for c in body.constants if anywhere}
     for step in body.steps:
         placed[step] = step.on(*(placed.get(arg, arg) for arg in step.args), shape=term.shape if anywhere else None)
     yield placed[body.root]
