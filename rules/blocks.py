@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 
 from eqsat_opt.egraph.build import move_axis, take, with_rank
-from eqsat_opt.egraph.dialect import node
+from eqsat_opt.egraph.dialect import Spelling, node
 from eqsat_opt.egraph.rule import Op, rule
-from eqsat_opt.egraph.terms import Term
+from eqsat_opt.egraph.terms import ABSENT, Term
 from eqsat_opt.egraph.views import static
 from eqsat_opt.shapes import algebra
-from eqsat_opt.shapes.dims import Dim, product
+from eqsat_opt.shapes.dims import Dim, Shape, product
+
+Operands = Callable[[Term, int], Term]
 
 _ROW_BLOCKS = 8
 _MOST_HEADS = 16
@@ -37,16 +39,32 @@ def _head_parts(x: Term, rows: int, sizes: Sequence[Dim]) -> list[Term]:
     return [move_axis(part, -3, rows) for part in parts]
 
 
+def _as_one(chain: Sequence[Term], operands: Operands, shape: Callable[[Term], Shape]) -> Term:
+    """The ops, outermost first, on other operands. As an idiom they are timed together, which shows the cache."""
+    given: dict[Term, Term] = {}
+    inner = body = ABSENT
+    for op in reversed(chain):
+        args = []
+        for position, arg in enumerate(op.args):
+            if arg and arg is not inner:
+                x = operands(op, position)
+                given[slot := Term("Opaque", (), x.dtype, x.shape)] = x
+            if arg:
+                args.append(body if arg is inner else slot)
+        inner, body = op, Term("Add" if op.kind == "Affine" else op.kind, tuple(args), op.dtype, shape(op), op.attrs)
+    in_order = tuple(given[slot] for slot in Spelling(body).operands)
+    return Term("Idiom", in_order, body.dtype, body.shape, {"body": body, "elementwise": False})
+
+
 def _blocks(
     chain: Sequence[Term], axis: int, sizes: Sequence[Dim], cut: Callable[[Term, int], list[Term]]
 ) -> list[Term]:
-    """The results of the ops, outermost first, on each block. `cut` gives the parts of an op's operand."""
-    op, *inner = chain
-    operands = [
-        _blocks(inner, axis, sizes, cut) if inner and arg is inner[0] else cut(op, position)
-        for position, arg in enumerate(op.args)
-    ]
-    return [op.on(*args, shape=op.resized(axis, size)) for size, *args in zip(sizes, *operands, strict=True)]
+    """`cut` gives the parts of an op's operand."""
+
+    def block(index: int) -> Term:
+        return _as_one(chain, lambda op, at: cut(op, at)[index], lambda op: op.resized(axis, sizes[index]))
+
+    return [block(index) for index in range(len(sizes))]
 
 
 def _by_heads(chain: Sequence[Term]) -> Term | None:
@@ -101,7 +119,9 @@ def _in_blocks(*chain: Term) -> tuple[Term, ...] | None:
     if _is_below(product(scores.shape), _FEWEST_SCORES) or any(_is_below(n, _SHORTEST_SIDE) for n in scores.shape[-2:]):
         return None
     ways = (split(chain) for axis, split in ((-3, _by_heads), (-2, _by_rows)) if _splits_evenly(chain, axis))
-    return tuple(filter(None, ways)) or None
+    # Ops are faster in a row than alone even without blocks, so the whole is timed that way too.
+    whole = _as_one(chain, lambda op, position: op.args[position], lambda op: op.shape)
+    return (*blocked, whole) if (blocked := tuple(filter(None, ways))) else None
 
 
 _TRAITS = {"exact": True, "measured": True, "final": True, "budget": 1}
@@ -116,4 +136,5 @@ def softmax_in_blocks(result: Term, softmax: Term, scores: Term) -> tuple[Term, 
 @rule(Op("MatMul", Op("Softmax", Op(["Add", "Affine", "Where"], Op("MatMul"), anywhere=True))), **_TRAITS)
 def masked_softmax_in_blocks(result: Term, softmax: Term, masked: Term, scores: Term) -> tuple[Term, ...] | None:
     """Softmax(A @ B + M) @ C = Concat(Softmax(A[i] @ B[i] + M[i]) @ C[i]), and likewise with a Where"""
-    return _in_blocks(result, softmax, masked, scores)
+    is_scaled = masked.kind == "Affine" and masked.args[1]
+    return None if is_scaled else _in_blocks(result, softmax, masked, scores)

@@ -23,7 +23,7 @@ from eqsat_opt.rules._indices import (
     may_broadcast,
     whole,
 )
-from eqsat_opt.shapes.algebra import atoms_of, formula_of
+from eqsat_opt.shapes.algebra import atoms_under, formula_of
 from eqsat_opt.shapes.analysis import _Sizes as DerivedSizes
 from eqsat_opt.shapes.dims import Dim, evaluate, product
 
@@ -52,15 +52,9 @@ def _work(*cuts: Cut) -> Dim:
     return product(joint(*cuts).values())
 
 
-def _symbols(dim: Dim) -> set[str]:
-    """The plain sizes that a size follows from."""
-    formulas = {name: formula_of(name) for name in atoms_of(dim)}
-    return set().union(*(set().union(*map(_symbols, f.operands)) if f else {name} for name, f in formulas.items()))
-
-
 def _may_be_less(new: list[Dim], old: list[Dim]) -> bool:
     """Whether one sum is at most the other, for some values of the symbols."""
-    symbols = sorted(set().union(*map(_symbols, new + old)))
+    symbols = sorted({name for dim in new + old for name in atoms_under(dim) if not formula_of(name)})
     values = itertools.product(_SHORT_AND_LONG, repeat=len(symbols)) if len(symbols) <= _MOST_SYMBOLS else ()
     corners = (DerivedSizes(zip(symbols, corner, strict=True)) for corner in values)
     return any(0 < sum(evaluate(dim, at) for dim in new) <= sum(evaluate(dim, at) for dim in old) for at in corners)

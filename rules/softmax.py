@@ -4,14 +4,13 @@ from contextlib import suppress
 
 import onnx_ir as ir
 
-from eqsat_opt.egraph.build import affine, literal, view, with_rank
+from eqsat_opt.egraph.build import affine, joint_shape, literal, view, with_rank
 from eqsat_opt.egraph.dialect import node
 from eqsat_opt.egraph.rule import Op, Through, rule
 from eqsat_opt.egraph.terms import ABSENT, Term
 from eqsat_opt.egraph.views import View
 from eqsat_opt.rules._constants import is_all, keeps_digits
 from eqsat_opt.rules._indices import Unfit, cuts_of
-from eqsat_opt.shapes.algebra import broadcast
 
 _SHIFT_FREE = ("Softmax", "LogSoftmax")
 _SUMS = ("Add", "Affine")
@@ -115,6 +114,5 @@ def addends_merge(softmax: Term, outer: Term, inner: Term) -> Term | None:
     if not first or not second:
         return None
     # Constants stay apart in the file, where their sum could be far larger.
-    shape = tuple(map(broadcast, *(with_rank(each, x.rank).shape for each in (first, second))))
-    both = node("Add", with_rank(first, x.rank), second, shape=shape)
+    both = node("Add", first, second, shape=joint_shape(first.shape, second.shape))
     return softmax.on(node("Add", x, both))

@@ -40,7 +40,7 @@ class SmallCache:
         return {each: () if each.crossing else [Price(formula(each) * self._penalty(each))] for each in signatures}
 
     def _penalty(self, signature):
-        return 10 if prod(signature.steps[-1].outputs[0].shape) > 1 << 17 else 1
+        return 10 if any(prod(step.outputs[0].shape) > 1 << 17 for step in signature.steps) else 1
 
 
 @pytest.mark.parametrize(("length", "blocks"), [(64, 1), (350, 2), (700, 8)])
