@@ -98,21 +98,25 @@ def masked_key_bias_cancels(
     return plain and softmax.on(masked.on(plain))
 
 
-def _addend(op: Term, x: Term) -> Term | None:
-    """What the op adds to x, if that broadcasts, and so is smaller."""
-    if op.kind == "Affine":
-        return op.args[2] if not op.args[1] else None
-    addend = op.args[op.x is x]
-    return addend if x.shape == op.shape != with_rank(addend, op.rank).shape else None
+def _is_smaller(x: Term, total: Term) -> bool:
+    return with_rank(x, total.rank).shape.count(1) > total.shape.count(1)
+
+
+def _addends(op: Term) -> tuple[Term, Term] | None:
+    """A tensor as large as the sum, and a smaller one."""
+    if op.kind == "Affine" and op.args[1]:
+        return None
+    large, small = sorted((op.x, op.args[-1]), key=lambda x: _is_smaller(x, op))
+    return (large, small) if _is_smaller(small, op) and not _is_smaller(large, op) else None
 
 
 @rule(Op(_SHIFT_FREE, Op(_SUMS, Op(_SUMS), anywhere=True)), measured=True, budget=2)
 def addends_merge(softmax: Term, outer: Term, inner: Term) -> Term | None:
     """Softmax(x + a + b) = Softmax(x + (a + b)), for masks and biases that are smaller than x"""
-    x = inner.x if inner.x.shape == inner.shape else inner.args[1]
-    first, second = _addend(inner, x), _addend(outer, inner)
-    if not first or not second:
+    first, second = _addends(inner), _addends(outer)
+    if not first or not second or second[0] is not inner:
         return None
+    (x, a), (_, b) = first, second
     # Constants stay apart in the file, where their sum could be far larger.
-    both = node("Add", first, second, shape=joint_shape(first.shape, second.shape))
-    return softmax.on(node("Add", x, both))
+    both = node("Add", a, b, shape=joint_shape(a.shape, b.shape))
+    return softmax.on(node("Add", x, both, shape=outer.shape))

@@ -12,6 +12,8 @@ INPUTS = "float[N,2,H,3] q, float[N,2,3,W] k, float[N,2,W,3] v, float[N,1,H,W] m
 PLAIN = "s = MatMul(q, k); p = Softmax(s); y = MatMul(p, v)"
 MASKED = "s = MatMul(q, k); a = Add(s, m); p = Softmax(a); y = MatMul(p, v)"
 
+MASK = "r = ReduceMax<axes=[1,3]>(q); c = ReduceMax<axes=[1,2]>(k); m = Mul(r, c);"
+
 CASES = [
     *rule_cases(
         "softmax-in-blocks",
@@ -45,8 +47,8 @@ class SmallCache:
 
 @pytest.mark.parametrize(("length", "blocks"), [(64, 1), (350, 2), (700, 8)])
 def test_blocks_fit_any_length(length, blocks):
-    before = model(INPUTS.rpartition(", ")[0], MASKED)
-    shapes = {"q": (1, 2, length, 3), "k": (1, 2, 3, length), "v": (1, 2, length, 3), "m": (1, 1, length, length)}
+    before = model(INPUTS.partition(", float[N,1,H,W]")[0], MASK + MASKED)
+    shapes = {"q": (1, 2, length, 3), "k": (1, 2, 3, length), "v": (1, 2, length, 3)}
     settings = {"cost_model": SmallCache(), "input_shapes": shapes, "disable_rules": ["convolution"]}
     after = eqsat_opt.optimize(before, **settings).to_proto()
     assert op_counts(after)["Softmax"] == blocks

@@ -9,13 +9,17 @@ ROWS = "n = Shape<start=1, end=2>(x); t = Slice(w, [0], n, [0]);"
 CASES = [
     *rule_cases(
         "end-first",
-        "float[N,H,4] x, float[N,4,W] k, float[N,1,4] row, int64[N,H,3] i, int64[N,W,3] fewer",
+        "float[N,H,4] x, float[N,4,W] k, float[N,1,4] row, int64[N,H,W] i",
         fires=[
             "a = Add(x, row); y = Gather<axis=1>(a, 0)",
-            "a = MatMul(x, k); y = Gather<axis=2>(a, -1)",
-            "a = GatherElements<axis=2>(x, i); y = Gather<axis=1>(a, -1)",
+            "a = GatherElements<axis=2>(x, i); y = Gather<axis=2>(a, -1)",
+            "j = ArgMax<axis=2>(x); a = GatherElements<axis=2>(x, j); y = Gather<axis=1>(a, -1)",
         ],
-        stays=["a = Softmax<axis=1>(x); y = Gather<axis=1>(a, 0)", "a = Relu(x); y = Gather<axis=1>(a, 1)"],
+        stays=[
+            "a = Softmax<axis=1>(x); y = Gather<axis=1>(a, 0)",
+            "a = GatherElements<axis=2>(x, i); y = Gather<axis=1>(a, -1)",
+            "a = Relu(x); y = Gather<axis=1>(a, 1)",
+        ],
     ),
     *rule_cases(
         "table-first",
