@@ -94,4 +94,12 @@ def table(g, x):
     return g.op("Add", x, _projected(g, _scaled(g, rows), x.shape[-1]))
 
 
-PRODUCT_CHAINS = [attention, product, product, weighted_sum, end, table]
+def rotation(g, x):
+    require(x.rank and x.shape[-1] and x.shape[-1] > 1)
+    half, size = x.shape[-1] // 2, x.shape[-1]
+    a, b = (g.op("Slice", x, starts=[start], ends=[end], axes=[-1]) for start, end in ((0, half), (half, size)))
+    sin = g.weight(size) if g.chance() else g.input([size])
+    return g.op("Mul", g.op("Concat", g.op("Neg", b), a, axis=x.rank - 1), sin)
+
+
+PRODUCT_CHAINS = [attention, product, product, weighted_sum, end, table, rotation]
