@@ -3,13 +3,13 @@
 from itertools import product as combinations
 from math import ceil, prod
 
-from eqsat_opt.costs.work import LANES
 from eqsat_opt.egraph.build import concat, crop, linear, move_axis, reshape, scatter, take, transpose, view
 from eqsat_opt.egraph.dialect import node
 from eqsat_opt.egraph.rule import Op, Viewed, rule
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import View, static
 from eqsat_opt.rules._weights import has_unit, is_dense, kernel
+from eqsat_opt.rules.channels import LANES
 from eqsat_opt.shapes import algebra
 from eqsat_opt.shapes.dims import divide, product
 

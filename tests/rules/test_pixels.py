@@ -1,4 +1,9 @@
-from tests.rules.cases import each, rule_cases
+import pytest
+
+import eqsat_opt
+from eqsat_opt.costs.signature import Price
+from tests.rules.cases import each, model, rule_cases
+from tests.support import assert_equivalent
 
 CASES = [
     *rule_cases(
@@ -32,3 +37,22 @@ CASES = [
 @each(CASES)
 def test_rule(case):
     case.check()
+
+
+class Pixels:
+    """A Conv costs as much for one output channel as for many."""
+
+    def prices(self, signatures):
+        def price(signature):
+            shapes = [step.outputs[0].shape for step in signature.steps if step.op_type == "Conv"]
+            return [Price(1 + sum(shape[-2] * shape[-1] if len(shape) == 4 else shape[-1] for shape in shapes))]
+
+        return {signature: [] if signature.crossing else price(signature) for signature in signatures}
+
+
+@pytest.mark.parametrize(("kernel", "pads"), [("3,3", "1,1,1,1"), ("1,7", "0,6,0,0"), ("4,1", "1,0,2,0")])
+def test_blocks_fit_an_image_of_any_size(kernel, pads):
+    before = model(f"float[N,4,H,W] x, float[1,4,{kernel}] w, float[1] wb", f"y = Conv<pads=[{pads}]>(x, w, wb)")
+    result = eqsat_opt.optimize(before, cost_model=Pixels(), input_shapes={"x": (1, 4, 64, 64)})
+    assert "several-pixels-at-once" in result.report.rules
+    assert_equivalent(before, result.to_proto(), [{"N": side % 3, "H": side, "W": 10 - side} for side in range(1, 10)])

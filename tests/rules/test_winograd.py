@@ -116,3 +116,11 @@ def test_strips_fit_a_length_that_depends_on_data():
     result = eqsat_opt.optimize(before, cost_model=Multiplications())
     assert "winograd-rows" in result.report.rules
     assert_equivalent(before, result.to_proto())
+
+
+def test_differences_fit_an_image_of_any_size():
+    before = model("float[N,32,H,W] x, float[32,32,3,3] w", _DOUBLED + "y = Conv<pads=[1,1,1,1]>(a, w)")
+    shapes, others = {"x": (1, 32, 64, 64)}, ["upsample-into-conv"]
+    result = eqsat_opt.optimize(before, cost_model=Multiplications(), input_shapes=shapes, disable_rules=others)
+    assert "winograd-upsampling" in result.report.rules
+    assert_equivalent(before, result.to_proto(), [{"N": n, "H": h, "W": 3 - n} for n in (0, 1, 2) for h in (1, 3)])
