@@ -1,6 +1,7 @@
 """Times kernels on the CPU with ONNX Runtime's profiler, as they would run inside a model."""
 
 import functools
+import statistics
 import sys
 import time
 from collections import defaultdict
@@ -35,8 +36,8 @@ class HostClock:
         short, long, probe = sessions.timer(one), sessions.timer(many), Probe(Setup(many))
         real = min(measure(long).micros for _ in range(3)) - measure(short).micros
         self._floor = max(0.05, real / _CALIBRATION_STEPS)
-        trials = [self._kernels(probe, sessions.open(model_of([probe]), profile=True)) for _ in range(3)]
-        profiled = min(Figure.total(trial).micros for trial in trials)
+        trials = [self._runs(probe, sessions.open(model_of([probe]), profile=True))[0] for _ in range(3)]
+        profiled = min(summarize(list(map(sum, runs))).micros for runs in trials)
         self._overhead = max(0.0, profiled / (_CALIBRATION_STEPS + 1) - self._floor)
 
     def time(
@@ -49,12 +50,14 @@ class HostClock:
         passing = _NEIGHBOURS * max(sum(nbytes(each) for each in tensors if not each.constant) for tensors in steps)
         if weight_bytes(signature) >= _FEW_BYTES:  # No model finds its weights in the core's own cache.
             passing = max(passing, _CORE_CACHE_BYTES)
-        figures = self._kernels(probe, session, skipped, passing)
-        return [Figure.total([Figure(max(micros - self._overhead, self._floor), spread) for micros, spread in figures])]
+        runs, shares = self._runs(probe, session, skipped, passing)
+        totals = [sum(max(micros - self._overhead, self._floor) for micros in run) for run in runs]
+        return [undisturbed(totals, shares)]
 
-    def _kernels(
+    def _runs(
         self, probe: Probe, session: ort.InferenceSession, skipped: Collection[str] = (), passing: int = 0
-    ) -> list[Figure]:
+    ) -> tuple[list[list[float]], list[float]]:
+        """For each run, its kernels' times, and the share of it for which this thread had a processor."""
         shares = []
 
         def run() -> float:
@@ -73,11 +76,14 @@ class HostClock:
             if kernel.name not in skipped:
                 # A view copies only when it makes a graph output, as it may in a probe.
                 durations[kernel.name].append(0 if kernel.op_type in RESHAPES else kernel.micros)
-        return [undisturbed(times[-runs:], shares[-runs:]) for times in durations.values()]
+        return [[times[run] for times in durations.values()] for run in range(-runs, 0)], shares[-runs:]
 
 
 def undisturbed(samples: Sequence[float], shares: Sequence[float]) -> Figure:
     """Leaves out the samples from runs that had the processor for only a share of their time, or else scales them."""
     pairs = list(zip(samples, shares, strict=True))
     whole = [sample for sample, share in pairs if share > 0.98]
-    return summarize(whole or [sample * share for sample, share in pairs])
+    if whole:
+        return summarize(whole)
+    scaled = [sample * share for sample, share in pairs]  # These err both ways: another kernel may have lost the time.
+    return Figure(statistics.median(scaled), summarize(scaled).spread)

@@ -11,18 +11,19 @@ import onnx
 from onnx import helper
 
 from eqsat_opt.costs.compose import FLOAT
-from eqsat_opt.costs.figures import Figure, repeat, summarize
+from eqsat_opt.costs.figures import Figure, summarize
 from eqsat_opt.costs.inspector import Inspection, Inspector, Kernels, Workplace
 from eqsat_opt.costs.layout import Converter, Layout
 from eqsat_opt.costs.probes import Probe, feeds_of, model_of, nodes_for
 from eqsat_opt.costs.signature import Operand, Signature
 from eqsat_opt.runtimes.open_vino import OpenVinoSession, compile_model
-from eqsat_opt.runtimes.sampler import stopwatch
+from eqsat_opt.runtimes.sampler import Budget, sample, stopwatch
 
 _NATIVE = re.compile(r"a(cd?b|Bcd?\d+b)")
 """oneDNN's tags for signals and images with their channels last, or in blocks."""
 _DOMAIN = "native"
 _LEAST_MICROS = 0.1
+_BUDGET = Budget(min_rounds=3, max_rounds=8, seconds=0.05)
 
 
 class OpenVinoInspector(Inspector):
@@ -105,8 +106,7 @@ def _time(compiled: Any, probes: Sequence[Probe], kernels: Sequence[Kernels]) ->
         means.append({each.node_name: each.real_time.total_seconds() * 1e6 for each in request.profiling_info})
         return micros
 
-    run()  # The first also compiles the kernels for sizes that the model leaves open.
-    repeat(run)
+    sample([run], _BUDGET, lambda _: False)  # A steady total says little about each kernel.
 
     def figure(kernel: onnx.NodeProto) -> Figure:
         if kernel.op_type == "Reshape":  # It copies only when it makes a graph output, as it may in a probe.

@@ -19,6 +19,7 @@ from eqsat_opt.costs.table import CostTable
 from eqsat_opt.costs.work import nbytes, total_bytes, weight_bytes
 from eqsat_opt.costs.worker import Question, Worker
 from eqsat_opt.errors import EqsatError
+from eqsat_opt.ops import PRODUCTS, QUANTIZERS
 from eqsat_opt.runtimes.target import Target
 
 _REFUSALS: dict[Question, object] = {"prices": Paced(()), "fuses": False}
@@ -27,6 +28,8 @@ _FEW_BYTES = 2**14
 _TELLING_BYTES = 2**17
 """A pass over fewer is lost in the noise, where only timings show whether it is fused."""
 _SCALING_DOUBT = 0.03
+_FUSE_PATTERNS = ("cpu", "cuda", "dml", "webgpu")
+"""The providers that fuse only listed patterns, so that few chains grow long."""
 
 
 class MeasuredCosts:
@@ -40,6 +43,7 @@ class MeasuredCosts:
             raise EqsatError(f"the table is for {table.target}, but the target is {identity}")
         self.table = table or CostTable(target=identity)
         self._is_this_processor = target.is_this_processor
+        self._fuses_patterns = target.runtime.name == "onnxruntime" and target.name in _FUSE_PATTERNS
         self._progress = progress
         self._cache = Cache(identity)
         self._worker = Worker(target)
@@ -68,7 +72,8 @@ class MeasuredCosts:
     def fused(self, chains: Collection[Signature]) -> Collection[Signature]:
         """Most chains don't fuse, so one answers first for all of its outline, and then one for each structure."""
         keys = {chain: key(chain) for chain in chains}
-        missing = sorted((c for c, text in keys.items() if text not in self.table.fusions and _fits(c)), key=_effort)
+        new = (chain for chain, text in keys.items() if text not in self.table.fusions and _fits(chain))
+        missing = sorted(new if self._fuses_patterns else filter(_is_worth_asking, new), key=_effort)
         outlines = {chain: f"outline {outline(chain)}" for chain in missing}
         may_fuse = self._answers("fuses", {c: text for c, text in outlines.items() if full_vectors(c)})
         ruled_out = {outlines[chain] for chain, verdict in may_fuse.items() if not verdict}
@@ -136,6 +141,14 @@ class MeasuredCosts:
 def _scaled(price: Price, factor: float, fetch_micros: float) -> Price:
     spread = factor * hypot(price.spread, _SCALING_DOUBT * price.micros * (factor != 1))
     return price._replace(micros=round(factor * price.micros + fetch_micros, 2), spread=round(spread, 2))
+
+
+def _is_worth_asking(chain: Signature) -> bool:
+    """A compiler fuses any run of elementwise ops. To price them all would take long, and change few choices."""
+    before = [kind for kind in chain.beginning().op_types if kind not in QUANTIZERS]
+    if PRODUCTS.isdisjoint(chain.op_types):
+        return len(before) <= chain.tail == 1 and nbytes(chain.tensors[-1]) >= _TELLING_BYTES
+    return len(before) <= 2
 
 
 def _effort(chain: Signature) -> tuple[bool, float]:
