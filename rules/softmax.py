@@ -16,6 +16,11 @@ _SHIFT_FREE = ("Softmax", "LogSoftmax")
 _SUMS = ("Add", "Affine")
 
 
+def _axis(softmax: Term) -> int | None:
+    """Counted from the end, as broadcasting aligns axes."""
+    return softmax["axis"] - softmax.rank if "axis" in softmax.attrs else None
+
+
 def _sum(x: Term, axis: int) -> Term:
     return node("ReduceSum", x, shape=x.resized(axis, 1), axes=(axis % x.rank,), keepdims=1)
 
@@ -40,9 +45,21 @@ def _is_along_rows(softmax: Term, how: View) -> bool:
     return _axis(softmax) == -1 and not how.moves_data and how.target[-1] == softmax.shape[-1]
 
 
+def _where_nan(test: Term, filler: Term, x: Term) -> Term:
+    return Term("Where", (Term("IsNaN", (test,), ir.DataType.BOOL, test.shape), filler, x), x.dtype, x.shape)
+
+
+@rule(Op("Idiom", Op("Softmax")), exact=True, measured=True, final=True, budget=1)
+def nan_guard_by_rows(guard: Term, softmax: Term) -> Term | None:
+    """Where(IsNaN(p), 0, p) = Where(IsNaN(ReduceSum(p)), 0, p), since a Softmax p is NaN in whole rows"""
+    if not _zeroes_nan(guard) or _axis(softmax) != -1:
+        return None
+    return _where_nan(_sum(softmax, -1), literal(0, softmax.dtype), softmax)
+
+
 @rule(Op(["MatMul", "Linear"], Through("Idiom", Op("Softmax"))), exact=True, measured=True, budget=2)
 def nan_guard_last(op: Term, guard: Term, softmax: Term, position: int, how: View) -> tuple[Term, ...] | None:
-    """Where(IsNaN(p), 0, p) @ v = Where(IsNaN(p @ v), 0 @ v, p @ v), since a Softmax p is NaN in whole rows"""
+    """Where(IsNaN(p), 0, p) @ v = Where(IsNaN(p @ v), 0 @ v, p @ v), for a Softmax p"""
     if not (_zeroes_nan(guard) and _is_along_rows(softmax, how)) or op.args[1].is_constant or any(op.args[2:]):
         return None
     if op.shape[-2] == 1:  # One row is smaller than the values.
@@ -50,15 +67,7 @@ def nan_guard_last(op: Term, guard: Term, softmax: Term, position: int, how: Vie
     weights = view(softmax, how)
     unguarded = op.on(weights)
     zeros = _zero_times(op.args[1])
-    return tuple(
-        Term("Where", (Term("IsNaN", (x,), ir.DataType.BOOL, x.shape), zeros, unguarded), op.dtype, op.shape)
-        for x in (_sum(weights, -1), unguarded)
-    )
-
-
-def _axis(softmax: Term) -> int | None:
-    """Counted from the end, as broadcasting aligns axes."""
-    return softmax["axis"] - softmax.rank if "axis" in softmax.attrs else None
+    return tuple(_where_nan(test, zeros, unguarded) for test in (_sum(weights, -1), unguarded))
 
 
 @rule(Op(_SHIFT_FREE, Op("Affine")))

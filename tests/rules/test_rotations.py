@@ -5,11 +5,11 @@ HALVES = "a = Slice(x, [0], [2], [3]); b = Slice(x, [2], [4], [3]);"
 CASES = [
     *rule_cases(
         "sign-changes-factors",
-        "float[N,3,H,4] x, float[N,1,H,4] sin, float[N,3,H,4] full",
-        fires=HALVES + "n = Mul(b, -1.0); r = Concat<axis=3>(n, a); y = Mul(sin, r)",
+        "float[N,3,H,2] a, float[N,3,H,2] b, float[N,1,H,4] sin, float[N,3,H,4] full",
+        fires="n = Mul(b, -1.0); r = Concat<axis=3>(n, a); y = Mul(sin, r)",
         stays=[
-            HALVES + "n = Mul(b, -1.0); r = Concat<axis=3>(n, a); y = Mul(r, full)",
-            HALVES + "n = Mul(b, -2.0); r = Concat<axis=3>(n, a); y = Mul(r, sin)",
+            "n = Mul(b, -1.0); r = Concat<axis=3>(n, a); y = Mul(r, full)",
+            "n = Mul(b, -2.0); r = Concat<axis=3>(n, a); y = Mul(r, sin)",
         ],
     ),
     *rule_cases(

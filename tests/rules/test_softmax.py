@@ -14,6 +14,12 @@ SCORES = KEYS + "k = Transpose<perm=[0,2,3,1]>(c); s = MatMul(q, k);"
 
 CASES = [
     *rule_cases(
+        "nan-guard-by-rows",
+        "float[N,H,W] x, float[N,W,3] v",
+        fires="p = Softmax(x);" + GUARD,
+        stays="p = LogSoftmax(x);" + GUARD,
+    ),
+    *rule_cases(
         "nan-guard-last",
         "float[N,H,W] x, float[N,W,3] v",
         fires="p = Softmax(x);" + GUARD,
