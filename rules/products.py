@@ -95,6 +95,20 @@ def reassociate(outer: Term, inner: Term, position: int, how: View) -> tuple[Ter
     return tuple(results) or None
 
 
+@rule(Op("Einsum"), measured=True, budget=1)
+def einsum_is_product(op: Term) -> Term | None:
+    """Einsum("bid,bjd->bij", A, B) = A @ Transpose(B), and likewise for any two operands without a diagonal"""
+    inputs, arrow, output = op["equation"].replace(" ", "").partition("->")
+    terms = inputs.split(",")
+    if not arrow or "." in inputs or len(terms) != 2 or any(len(set(term)) < len(term) for term in terms):
+        return None
+    a, b = (Factor(x, joint(*map(whole, term, x.shape))) for term, x in zip(terms, op.args, strict=True))
+    with suppress(Unfit):
+        if not may_broadcast(a, b.sizes, output):
+            return _finished(op, contracted(a, b, output).grouped([[letter] for letter in output]))
+    return None
+
+
 @rule(Op("Tile"), exact=True)
 def tile_is_expand(op: Term) -> Term | None:
     """Tile(x, n) = Reshape(Expand(Unsqueeze(x))), along one axis"""

@@ -28,6 +28,16 @@ CASES = [
             "d = MatMul(a, b); y = MatMul(d, c)",
         ],
     ),
+    *rule_cases(
+        "einsum-is-product",
+        "float[2,H,3,4] q, float[2,W,3,4] k, float[3,4,5] w, float[4,4] square",
+        fires=[
+            'y = Einsum<equation="bihd,bjhd->bhij">(q, k)',
+            'y = Einsum<equation="bihd,hdo->bio">(q, w)',
+            'y = Einsum<equation="bihd,bjhd->ih">(q, k)',
+        ],
+        stays='y = Einsum<equation="bihd,dd->bih">(q, square)',
+    ),
     *rule_cases("tile-is-expand", "float[N,2,3] x", fires="y = Tile(x, [1,2,1])", stays="y = Tile(x, [1,2,2])"),
     *rule_cases(
         "repeats-are-rows",
