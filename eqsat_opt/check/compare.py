@@ -205,7 +205,7 @@ class _Checker:
         cpu = Target(threads=None)
         is_cpu = target is not None and (target.runtime, target.name) == (cpu.runtime, cpu.name)
         if weight_bytes(self.after) <= memory_bytes() / 4:
-            yield target if target and is_cpu else cpu, ("data", "point", "sizes", "edge")
+            yield target if target and is_cpu else cpu, ("data", "point", "sizes", "odd")
         if target and not is_cpu and weight_bytes(self.after) <= target.memory_bytes() / 2:
             yield target, ("data", "point", "sizes")
 

@@ -88,7 +88,7 @@ class Judge(ExitStack):
         with suppress(CannotRun):
             for _ in range(_SHAKES if coarsest is not None else 0):
                 if excessive():
-                    for name, noise in errors_of(self._shaken(inputs, expected), suspects).items():
+                    for name, noise in errors_of(self._shaken(trial, inputs, expected), suspects).items():
                         allowed[name] = allowed[name].at_least(Error(_MARGIN * noise.largest, _MARGIN * noise.mean))
         if failing := excessive():
             return different(failing[0], is_certain=False)
@@ -101,8 +101,9 @@ class Judge(ExitStack):
         has_trees = any(node.op_type.startswith("TreeEnsemble") for node in self.old_nodes)
         return has_trees or error.mismatch == NOT_FINITE or (trial.kind == "data" and error.mean > _MOST_ON_DATA)
 
-    def _shaken(self, inputs: Feeds, expected: Feeds) -> Feeds:
-        return self._run(lambda model: shake(model, 1 / _MARGIN), "shaken", inputs, expected)
+    def _shaken(self, trial: Trial, inputs: Feeds, expected: Feeds) -> Feeds:
+        share = 1 if trial.kind == "values" else 1 / _MARGIN  # A sum of equal terms rounds the same way at each step.
+        return self._run(lambda model: shake(model, share), f"shaken by {share}", inputs, expected)
 
     def _outside_spread(self, trial: Trial, inputs: Feeds, expected: Feeds, actual: Feeds) -> Feeds:
         """The actual values, but the expected ones wherever it is up to the runtime whether a NaN gets there."""

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
@@ -18,9 +18,9 @@ from eqsat_opt.check.work import WorkModel
 from eqsat_opt.model.graphs import constant_of, subgraphs, weight_bytes
 from eqsat_opt.runtimes.reference import Feeds
 
-Kind = Literal["data", "point", "sizes", "edge", "empty", "values", "nan"]
-"""The user's `data`, generated data at a `point` or at other `sizes`, sizes at the `edge` of what the model accepts,
-an `empty` input, hard `values`, or a lone `nan`."""
+Kind = Literal["data", "point", "sizes", "odd", "extreme", "values", "nan"]
+"""The user's `data`, generated data at a `point` or at other `sizes`, `odd` sizes, `extreme` ones that a runtime's
+optimizations may not bear, hard `values`, or a lone `nan`."""
 
 _STEPS: dict[Role, int] = {"side": 32, "latent": 8, "samples": 320}  # Strided models accept only round sizes.
 _MOST_SYMBOLS = 4
@@ -37,7 +37,7 @@ class Trial:
 
     @property
     def is_awkward(self) -> bool:
-        return self.kind in ("edge", "empty")
+        return self.kind in ("odd", "extreme")
 
     @property
     def is_hard(self) -> bool:
@@ -50,46 +50,51 @@ def trials(
     """`compute` runs the model. It may yet refuse some of the trials."""
     first = points[0]
     found = [
-        Trial(f"the data of {point.name}" if point.data else point.name, "data" if point.data else "point", point.feeds)
+        Trial(f"the data of {point.name}", "data", point.feeds)
+        if point.data
+        else Trial(point.name, "point", point.feeds)
         for point in points
         # A guess that is only larger than the first costs most of the time, and shows nothing new.
         if point.data or not point.guessed or _elements(point) <= _elements(first)
     ]
-    kept = {name: shape for name, shape in first.shapes.items() if not any(a.input == name for a in _open(model))}
+    open_inputs = {axis.input for axis in Interface.of(model).axes}
+    kept = {name: shape for name, shape in first.shapes.items() if name not in open_inputs}
     guesser = Guesser(model, compute, kept, first.data)
-    sizes = guesser.settle() if _open(model) else None
+    sizes = guesser.settle() if open_inputs else None
     interface = guesser.interface
-    small = interface.shapes(sizes, kept) if sizes else first.shapes
 
     def feeds(shapes: Shapes) -> Arrays:
         return fill(model, {**shapes, **kept}, first.data, plain=guesser.plain if sizes else first.plain)
 
-    if interface.axes:
-        distinct = list(_distinct_sizes(interface, small))
-        small = next((shapes for shapes in distinct if guesser.accepts({**shapes, **kept})), small)
-        found.append(Trial(_described(small), "sizes", feeds(small)))
-        if sizes is None and not guesser.work.may_crash(distinct[0]):  # Its regions may run, though it does not.
-            found.append(Trial(_described(distinct[0]), "sizes", feeds(distinct[0])))
+    distinct = small = interface.shapes(sizes, kept) if sizes else first.shapes
+    if open_inputs:
+        choices = list(_distinct_sizes(interface, small))
+        distinct = next((shapes for shapes in choices if guesser.accepts({**shapes, **kept})), small)
+        found.append(Trial(_described(distinct), "sizes", feeds(distinct)))
+        if sizes is None and not guesser.work.may_crash(choices[0]):  # Its regions may run, though it does not.
+            found.append(Trial(_described(choices[0]), "sizes", feeds(choices[0])))
         sides = (guesser.work, WorkModel(rewrite))
-        for shapes in _edge_sizes(interface, small):
-            if not any(side.may_crash(shapes) for side in sides):
-                is_empty = any(0 in shape for shape in shapes.values())
-                found.append(Trial(_described(shapes), "empty" if is_empty else "edge", feeds(shapes)))
+        seen = [distinct]
+        for kind, shapes in _awkward_sizes(interface, distinct):
+            if shapes not in seen and not any(side.may_crash(shapes) for side in sides):
+                seen.append(shapes)
+                found.append(Trial(_described(shapes), kind, feeds(shapes)))
+    if sizes and _is_small_table_model(model, interface):  # Rows are cheap, and few of them lie on a threshold.
+        many = interface.shapes({**sizes, "batch": _TABLE_ROWS}, kept)
+        small = many if guesser.accepts(many) else small
     if not _may_loop_for_ever(model):
-        is_table = all(len(shape) <= 2 for shape in small.values()) and interface.roles <= {"batch", "fixed"}
-        if is_table and sizes and weight_bytes(model) <= _TABLE_MODEL_BYTES:  # Rows are cheap, and few lie on an edge.
-            many = interface.shapes({**sizes, "batch": _TABLE_ROWS}, kept)
-            small = many if guesser.accepts(many) else small
         found += _hard_values(interface, feeds(small))
+        found += _lone_nan(interface, feeds(distinct))
     return found
+
+
+def _is_small_table_model(model: ir.Model, interface: Interface) -> bool:
+    is_table = interface.roles <= {"batch", "fixed"} and all(len(value.shape or ()) <= 2 for value in interface.inputs)
+    return is_table and weight_bytes(model) <= _TABLE_MODEL_BYTES
 
 
 def _elements(point: Point) -> int:
     return sum(map(math.prod, point.shapes.values()))
-
-
-def _open(model: ir.Model) -> Sequence[Axis]:
-    return Interface.of(model).axes
 
 
 def _described(shapes: Shapes) -> str:
@@ -116,23 +121,24 @@ def _distinct_sizes(interface: Interface, small: Shapes) -> Iterator[Shapes]:
     yield _resized(interface, small, apart)
 
 
-def _edge_sizes(interface: Interface, small: Shapes) -> list[Shapes]:
+def _awkward_sizes(interface: Interface, small: Shapes) -> Iterator[tuple[Kind, Shapes]]:
     """Odd sizes, ones, zeros, and different sizes under one name."""
-    changes: list[Callable[[Axis, int], int]] = [
-        lambda axis, size: size if axis.role == "channels" else size | 1,
-        lambda axis, size: size - 1 if axis.role not in ("batch", "channels") and size > 2 else 1,
-        lambda axis, size: size if axis.role == "channels" else 1,
-        lambda axis, size: 1 if axis.ordinal or axis.role == "tokens" else size,
-    ]
-    found = [_resized(interface, small, change) for change in changes]
-    axes = interface.axes
-    for symbol in islice(dict.fromkeys(map(_symbol, axes)), _MOST_SYMBOLS):  # With two zeros, Reshape makes sizes up.
-        found.append(_resized(interface, small, lambda axis, size: 0 if _symbol(axis) == symbol else size))  # noqa: B023
-    repeats = [axis for i, axis in enumerate(axes) if any(axis.label == other.label for other in axes[:i])]
-    for odd in sorted(repeats, key=lambda axis: axis.role in ("batch", "past"))[:_MOST_SYMBOLS]:
-        found.append(_resized(interface, small, lambda axis, size: 2 * size + 1 if axis is odd else size))  # noqa: B023
-        found.append(_resized(interface, small, lambda axis, size: 1 if axis is odd else size))  # noqa: B023
-    return [shapes for i, shapes in enumerate(found) if shapes != small and shapes not in found[:i]]
+
+    def setting(axes: Sequence[Axis], size: int) -> Shapes:
+        return _resized(interface, small, lambda axis, old: size if axis in axes else old)
+
+    free = [axis for axis in interface.axes if axis.role != "channels"]
+    lengths = [axis for axis in free if axis.role != "batch"]
+    yield "odd", _resized(interface, small, lambda axis, size: size | 1 if axis in free else size)
+    yield "odd", _resized(interface, small, lambda axis, size: max(size - 1, 1) if axis in free else size)
+    yield "odd", setting(free, 1)
+    yield "odd", setting([axis for axis in lengths if axis.ordinal or axis.role == "tokens"], 1)
+    for symbol in islice(dict.fromkeys(map(_symbol, free)), _MOST_SYMBOLS):  # With two zeros, Reshape makes sizes up.
+        yield "extreme", setting([axis for axis in free if _symbol(axis) == symbol], 0)
+    repeats = [axis for i, axis in enumerate(free) if any(axis.label == other.label for other in free[:i])]
+    for axis in sorted(repeats, key=lambda axis: axis.role in ("batch", "past"))[:_MOST_SYMBOLS]:
+        yield "extreme", setting([axis], 2 * small[axis.input][axis.index] + 1)
+        yield "extreme", setting([axis], 1)
 
 
 def _symbol(axis: Axis) -> object:
@@ -140,42 +146,44 @@ def _symbol(axis: Axis) -> object:
 
 
 def _hard_values(interface: Interface, ordinary: Arrays) -> Iterator[Trial]:
-    inputs = {value.name or "": value for value in interface.inputs if ordinary[value.name or ""].size}
-    data = {name: ordinary[name] for name, value in inputs.items() if _is_data(value, ordinary[name])}
-    masks = {name: ordinary[name] for name in inputs if "mask" in name.lower() and name not in data}
+    data = {value.name or "": value for value in interface.inputs if _is_data(value, ordinary[value.name or ""])}
+    shapes = {name: ordinary[name].shape for name in data}
+    with_masks = [*data, *(value.name for value in interface.inputs if value.name and "mask" in value.name.lower())]
     rng = np.random.default_rng(0)
 
-    def grey(array: np.ndarray) -> np.ndarray:
+    def grey(shape: tuple[int, ...]) -> np.ndarray:
         """Whole numbers that are the same along short axes, such as an image's channels."""
-        return rng.integers(0, 256, [size if size > 4 or i == 0 else 1 for i, size in enumerate(array.shape)])
+        return rng.integers(0, 256, [size if size > 4 else 1 for size in shape])
 
-    def lone_nan(array: np.ndarray) -> np.ndarray:
-        marked = array.copy()
-        marked[tuple(size // 3 for size in array.shape)] = np.nan
-        return marked
-
-    floats = {name: array for name, array in data.items() if is_float(inputs[name])}
-    changes: list[tuple[str, Kind, dict[str, np.ndarray | int]]] = [
-        ("zeros", "values", dict.fromkeys(data | masks, 0)),
-        ("ones", "values", dict.fromkeys(data | masks, 1)),
-        ("saturated values", "values", dict.fromkeys(data, 255)),
-        ("whole numbers", "values", {name: rng.integers(0, 256, array.shape) for name, array in data.items()}),
-        ("grey whole numbers", "values", {name: grey(array) for name, array in data.items() if array.ndim > 2}),
-        ("the model's own means", "values", {n: m for n in data if (m := _mean(inputs[n], data[n].shape)) is not None}),
-        ("a lone NaN", "nan", {name: lone_nan(array) for name, array in floats.items()}),
-    ]
-    for name, kind, change in changes:
+    changes: dict[str, Mapping[str, np.ndarray | int]] = {
+        "zeros": dict.fromkeys(with_masks, 0),
+        "ones": dict.fromkeys(with_masks, 1),
+        "saturated values": dict.fromkeys(data, 255),
+        "whole numbers": {name: rng.integers(0, 256, shape) for name, shape in shapes.items()},
+        "grey pixels": {name: grey(shape) for name, shape in shapes.items() if any(1 < n <= 4 for n in shape[1:])},
+        "the model's own means": {n: mean for n in data if (mean := _mean(data[n], shapes[n])) is not None},
+    }
+    for title, change in changes.items():
         if change:
-            with np.errstate(invalid="ignore"):
+            with np.errstate(all="ignore"):
                 arrays = {
-                    n: np.broadcast_to(v, ordinary[n].shape).astype(ordinary[n].dtype, "C") for n, v in change.items()
+                    n: np.broadcast_to(change[n], ordinary[n].shape).astype(ordinary[n].dtype, "C") for n in change
                 }
-            yield Trial(name, kind, ordinary | arrays)
+            yield Trial(title, "values", ordinary | arrays)
+
+
+def _lone_nan(interface: Interface, ordinary: Arrays) -> Iterator[Trial]:
+    names = [v.name for v in interface.inputs if v.name and is_float(v) and _is_data(v, ordinary[v.name])]
+    marked = {name: ordinary[name].copy() for name in names}
+    for array in marked.values():
+        array[tuple(size // 3 for size in array.shape)] = np.nan
+    if marked:
+        yield Trial("a lone NaN", "nan", ordinary | marked)
 
 
 def _is_data(value: ir.Value, array: np.ndarray) -> bool:
     """Whether any numbers will do, unlike for indices, lengths, masks and a handful of settings."""
-    if array.ndim < 2 and array.size <= 4:
+    if not array.size or (array.ndim < 2 and array.size <= 4):
         return False
     if is_float(value) or value.dtype == ir.DataType.UINT8:
         return True
