@@ -23,6 +23,7 @@ from eqsat_opt.egraph.relayout import RESULT
 from eqsat_opt.egraph.rule import Op, Viewed, rule
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import View, is_static, progression, static
+from eqsat_opt.rules._resizes import CENTRED, repeats, whole_scales
 from eqsat_opt.rules._weights import groups, has_unit, is_dense, is_padded, is_pointwise, kernel
 from eqsat_opt.shapes.algebra import may_be_empty
 from eqsat_opt.shapes.dims import Dim, Shape, divide, product
@@ -30,7 +31,6 @@ from eqsat_opt.shapes.dims import Dim, Shape, divide, product
 Offsets = Sequence[Sequence[int]]
 """For each spatial axis, where each tap of a kernel reads, relative to the stride's grid."""
 _MOST_PHASES = 4
-_CENTRED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
 
 
 @rule(Viewed("Conv"), respells=True, budget=1)
@@ -171,40 +171,23 @@ def space_to_depth_into_conv(op: Term, position: int, how: View) -> Term | None:
     return None
 
 
-def _whole_scales(resize: Term) -> tuple[int, ...] | None:
-    scales = resize["scales"]
-    return (
-        tuple(map(int, scales)) if "roi" not in resize.attrs and all(s >= 1 and s == int(s) for s in scales) else None
-    )
-
-
-def _repeats(resize: Term) -> bool:
-    """Whether, at whole scales, it repeats each element."""
-    if resize.attrs.get("mode", "nearest") != "nearest":
-        return False
-    if (mode := resize.attrs.get("coordinate_transformation_mode")) is None:
-        return True
-    rounding: str = resize["nearest_mode"]
-    return rounding.startswith("round") if mode in _CENTRED else rounding == "floor" and mode != "align_corners"
-
-
 @rule(Op("Resize"), exact=True, final=True, in_every_layout=True, budget=8)
 def resize_modes_coincide(op: Term) -> Term | None:
     """At whole scales, Resize with half-pixel centres is the same in all its variants, and nearest is a plain repeat"""
     mode = op.attrs.get("coordinate_transformation_mode")
-    if mode is None or not _whole_scales(op):
+    if mode is None or not whole_scales(op):
         return None
-    if _repeats(op):
+    if repeats(op):
         return op.on(coordinate_transformation_mode="asymmetric", nearest_mode="floor", sized=False)
-    return op.on(coordinate_transformation_mode="half_pixel", sized=False) if mode in _CENTRED else None
+    return op.on(coordinate_transformation_mode="half_pixel", sized=False) if mode in CENTRED else None
 
 
 @rule(Op("Conv", Op(["Resize", "Upsample"])), measured=True)
 def upsample_into_conv(op: Term, resize: Term) -> Term | None:
     """Conv(Repeat(x), w) = ConvTranspose(x, sums of neighbouring taps of w)"""
-    scales = _whole_scales(resize)
+    scales = whole_scales(resize)
     if not (
-        scales and _repeats(resize) and scales[:2] == (1, 1) and is_dense(op) and has_unit(op, "strides", "dilations")
+        scales and repeats(resize) and scales[:2] == (1, 1) and is_dense(op) and has_unit(op, "strides", "dilations")
     ):
         return None
     pads = tuple(k - 1 - pad for k, pad in zip(kernel(op) * 2, op["pads"], strict=True))

@@ -9,10 +9,10 @@ from eqsat_opt.egraph.rule import Op, rule
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import is_static
 from eqsat_opt.rules._doubling import by_differences
+from eqsat_opt.rules._resizes import repeats, whole_scales
 from eqsat_opt.rules._strips import by_phases, by_strips
 from eqsat_opt.rules._tiles import by_tiles
 from eqsat_opt.rules._weights import has_unit, is_dense, kernel
-from eqsat_opt.rules.convolution import _repeats, _whole_scales
 
 
 @rule(Op("Conv"), measured=True, final=True, budget=2)
@@ -44,7 +44,7 @@ def winograd_activation(activation: Term, op: Term) -> tuple[Term, ...] | None:
 @rule(Op("Conv", Op(["Resize", "Upsample"])), measured=True, final=True, budget=1)
 def winograd_upsampling(op: Term, resize: Term) -> tuple[Term, ...] | None:
     """Conv(Repeat(x), w) = Conv(x, sum of w) + Conv(differences of neighbours in x, edges of w), for 3x3 at scale 2"""
-    if _whole_scales(resize) != (1, 1, 2, 2) or not (_repeats(resize) and is_dense(op) and is_static(op.x.shape[1:2])):
+    if whole_scales(resize) != (1, 1, 2, 2) or not (repeats(resize) and is_dense(op) and is_static(op.x.shape[1:2])):
         return None
     if kernel(op) != (3, 3) or not has_unit(op, "strides", "dilations", "pads"):
         return None
