@@ -403,12 +403,12 @@ def _quantized_softmax(node: Node) -> Decoded:
 
 @_decodes("Gemm")
 def _gemm(node: Node) -> Decoded:
+    if node.opset < 7 or node.x.rank != 2 or node.args[1].rank != 2:
+        return None
     a, b = (
         build.transpose(x, [1, 0]) if node.attrs.get(f"trans{n}") else x for x, n in zip(node.args, "AB", strict=False)
     )
     bias = node.operand(2)
-    if node.opset < 7:
-        return None
     if node.attrs.get("alpha", 1) != 1 or node.attrs.get("beta", 1) != 1:
         return node.term(a, b, bias, transA=0, transB=0)
     if product(bias.shape) == (b.shape[1] if bias else 1) and bias.shape[-1:] in ((), b.shape[1:]):

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from eqsat_opt.errors import EqsatError, root_cause
 from eqsat_opt.model.files import clone, to_proto
-from eqsat_opt.model.graphs import is_small, nested_graphs, unshadow
+from eqsat_opt.model.graphs import defined_values, is_small, nested_graphs, unshadow
 from eqsat_opt.model.interface import declared, forget_analysis
 from eqsat_opt.model.maps import hide_maps
 from eqsat_opt.prepare.demands import Unmet
@@ -33,7 +33,8 @@ def convert_opset(model: ir.Model, opset: int) -> None:
         if stuck := lower_opset(model, spelled):
             raise Unmet(stuck)
         # A back end that wants an old opset refuses a new format too. Before version 4, weights had to be inputs.
-        model.ir_version = min(model.ir_version, max(_least_ir_version(model.opset_imports), 4))
+        if all(value.dtype is None or value.dtype <= ir.DataType.BFLOAT16 for value in defined_values(model.graph)):
+            model.ir_version = min(model.ir_version, max(_least_ir_version(model.opset_imports), 4))
     if model.opset_imports[""] != opset:
         _convert_with_onnx(model, opset)
 

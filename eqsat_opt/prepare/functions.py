@@ -6,7 +6,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from eqsat_opt.model.graphs import defined_values, is_small, nested_graphs
+from eqsat_opt.model.graphs import defined_values, is_small, nested_graphs, release
 from eqsat_opt.model.interface import forget_analysis
 from eqsat_opt.prepare.draft import Draft, Results, Value, require
 from eqsat_opt.prepare.opsets import changes_between
@@ -29,22 +29,26 @@ def function_body(g: Draft, *operands: Value | None) -> Results:
         if (default := schema.attributes[name].default_value).type:
             call.attributes[name] = ir.serde.deserialize_attribute(default)
     function = _body(schema, call, g.opset)
-    function.domain = call.domain = _DOMAIN
+    # The function gives only the outputs that are asked for, and holds a copy of each graph attribute already.
+    attributes = [each for each in call.attributes.values() if each.type != ir.AttributeType.GRAPH]
+    results = [Value(name=y.name) for y in outputs if y.name]
+    function.domain = _DOMAIN
     given = [x for x in inputs if x is not None]
     graph = ir.Graph(
         [x for x in given if x.const_value is None],
-        [y for y in outputs if y.name],
-        nodes=[call],
+        results,
+        nodes=[ir.Node(_DOMAIN, call.op_type, inputs, attributes, outputs=results)],
         initializers=[x for x in given if x.const_value is not None],
         opset_imports={**function.opset_imports, _DOMAIN: 1},
         name="body",
     )
     model = ir.Model(graph, ir_version=10, functions=[function])
+    release([call])
     InlinePass()(model)
     simplify(model)
     forget_analysis(model)
-    results = iter(_moved(g, graph, dict(zip(inputs, operands, strict=True))))
-    return [next(results) if y.name else None for y in g.node.outputs]
+    moved = iter(_moved(g, graph, dict(zip(inputs, operands, strict=True))))
+    return [next(moved) if y.name else None for y in g.node.outputs]
 
 
 def _stand_in(g: Draft, x: Value, name: str) -> Value:
@@ -82,6 +86,7 @@ def _body(schema: Schema, call: ir.Node, opset: int) -> ir.Function:
         )
     proto = onnx.FunctionProto.FromString(data)
     require(proto.node)
+    proto.output[:] = [name for name, y in zip(proto.output, call.outputs, strict=False) if y.name]
     function = ir.serde.deserialize_function(proto)
     function.opset_imports.setdefault("", version)
     return function

@@ -49,6 +49,7 @@ def respelling(g: Draft, opset: int) -> Identity | None:
 def _by_schemas(opset: int, g: Draft, *operands: Value | None) -> Results:
     """Newer operands were attributes, and newer attributes must have their defaults."""
     new, old = onnx.defs.get_schema(g.kind, g.opset), required(schema_at(g.kind, opset))
+    require_types(g, opset)
     changes: dict[str, Any] = {}
     for name in g.node.attributes.keys() - old.attributes.keys():
         value, default = g.attribute(name), new.attributes[name].default_value
@@ -67,6 +68,24 @@ def _by_schemas(opset: int, g: Draft, *operands: Value | None) -> Results:
             changes[name] = np.mod(axes, rank).tolist()
     require(len(g.node.outputs) <= old.max_output, "has more outputs than its older versions")
     return g.again(*operands[: old.max_input], opset=opset, **changes)
+
+
+def require_types(g: Draft, opset: int) -> None:
+    """The op takes the node's types at this opset."""
+    schema, bound = schema_at(g.kind, opset), dict[str, str]()
+    for formals, values in ((schema.inputs, g.node.inputs), (schema.outputs, g.node.outputs)) if schema else ():
+        repeats = bool(formals) and formals[-1].option == formals[-1].option.Variadic
+        for formal, value in zip([*formals, *formals[-1:] * len(values) * repeats], values, strict=False):
+            if value is not None and value.name and (type_ := g.known(value).type) is not None:
+                name = _type_name(type_)
+                agrees = not formal.is_homogeneous or bound.setdefault(formal.type_str, name) == name
+                require(agrees and name in formal.types, f"has a {name} as {formal.name}, which opset {opset} refuses")
+
+
+def _type_name(type_: ir.TypeProtocol) -> str:
+    if isinstance(type_, ir.SequenceType | ir.OptionalType):
+        return f"{'seq' if isinstance(type_, ir.SequenceType) else 'optional'}({_type_name(type_.elem_type)})"
+    return f"tensor({type_.dtype.name.lower()})"
 
 
 def _plain(attribute: onnx.AttributeProto) -> Any:
@@ -124,6 +143,9 @@ _only_if(
 )
 _only_if(21, ["GroupNormalization"], lambda g: False, "had other parameters before opset 21")
 _only_if(28, ["Mod"], _is_integer_or_fmod, "takes floats with fmod=0 only from opset 28")
+_only_if(
+    29, ["Gemm"], lambda g: {g.rank(x) for x in g.node.inputs[:2] if x} == {2}, "took only matrices before opset 29"
+)
 _only_if(29, ["HammingWindow"], lambda g: False, "had other coefficients before opset 29")
 
 

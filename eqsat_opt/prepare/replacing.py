@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-import onnx
 import onnx_ir as ir
 
 from eqsat_opt.model.graphs import Names, constant_of, is_used, release, remove_node, subgraphs
 from eqsat_opt.ops import QUANTIZERS, RANDOM, VIEW_OPS, kind_of
 from eqsat_opt.prepare.demands import ORIGIN, Demands, origin_of
 from eqsat_opt.prepare.draft import Draft, Identity, Value, at_opset, require
-from eqsat_opt.prepare.opsets import respelling, schema_at
+from eqsat_opt.prepare.opsets import require_types, respelling
 from eqsat_opt.shapes.facts import UnknownError
 from eqsat_opt.shapes.inference import NO_ANSWER, Inference
 
@@ -83,23 +82,25 @@ class Replacer:
             except NO_ANSWER as error:
                 is_worded = isinstance(error, UnknownError) and str(error)
                 reason = str(error) if is_worded else f"has sizes or types too little known for opset {self._opset}"
-        needs: dict[str, None] = {}
+        needs: dict[str, str] = {}
         for identity in self._identities(g) if within.count(g.kind) < 2 and len(within) < _MAX_DEPTH else ():
             try:
                 return self._draft(node, inference, identity, (*within, g.kind))
             except Stuck as stuck:
-                needs[stuck.kind] = None
+                needs[stuck.kind] = stuck.kind + ("" if self._demands.bars(stuck.kind) else f", which {stuck.reason}")
             except NO_ANSWER:
                 continue
         needs.pop(g.kind, None)
-        raise Stuck(g.kind, f"{reason}, and its other forms need {' or '.join(needs)}" if needs else reason or "")
+        raise Stuck(
+            g.kind, f"{reason}, and its other forms need {' or '.join(needs.values())}" if needs else reason or ""
+        )
 
     def _at_opset(self, g: Draft, within: tuple[str, ...]) -> Replacement:
         node = g.node
         if not node.domain and (step := respelling(g, self._opset)):
             return self._draft(node, g.inference, step, within, keeps_kind=True)
-        if not node.domain and (schema := schema_at(g.kind, self._opset)) and node.version:
-            _require_types(g, schema, self._opset)
+        if not node.domain and (node.version or g.opset > self._opset):
+            require_types(g, self._opset)
         for body in subgraphs(node) if not node.graph else ():
             inner = at_opset(g.inference, g.opset).enter_body(node, body)
             for each in list(body):
@@ -197,14 +198,3 @@ class Replacer:
     @cached_property
     def _node_names(self) -> Names:
         return Names.of_nodes(self._model.graph)
-
-
-def _require_types(g: Draft, schema: onnx.defs.OpSchema, opset: int) -> None:
-    bound: dict[str, ir.DataType] = {}
-    for formals, values in ((schema.inputs, g.node.inputs), (schema.outputs, g.node.outputs)):
-        for place, value in enumerate(values):
-            formal = formals[min(place, len(formals) - 1)]
-            if value is not None and value.name and (dtype := g.known(value).dtype) is not None:
-                fits = not formal.is_homogeneous or bound.setdefault(formal.type_str, dtype) == dtype
-                name = dtype.name.lower()
-                require(fits and f"tensor({name})" in formal.types, f"takes no {name} {formal.name} at opset {opset}")

@@ -51,8 +51,8 @@ def _lowered(case, variant, must_pass, **demands):
     assert _opset(after) == demands.get("opset", _opset(after))
     try:
         assert_right(after, feeds, expected, case, slack=4)
-    except Exception:
-        if must_pass or _runs_right(case):
+    except Exception as error:
+        if must_pass or (_runs_right(case) and "NOT_IMPLEMENTED" not in str(error)):  # It lacks a kernel for the type.
             raise
         return "could not be compared"
     return "passed"
@@ -62,7 +62,10 @@ def check_forbidden(case, twins, variant=as_it_is):
     """Where ONNX Runtime runs the op's function body, forbidding the op must give a model that passes the test."""
     node = case.model.graph.node[0]
     kind = f"{node.domain}.{node.op_type}".lstrip(".")
-    return _lowered(case, variant, any(map(_runs_right, twins)), forbid=[kind])
+    opsets = [_opset(twin.model) for twin in twins if _runs_right(twin)]
+    # The op itself may be at an opset that is newer than its body's, and than ONNX Runtime reads.
+    older = {"opset": max(opsets)} if opsets and not _runs_right(case) and max(opsets) < _opset(case.model) else {}
+    return _lowered(case, variant, bool(opsets), forbid=[kind], **older)
 
 
 def check_older(case, opset, variant=with_constants):

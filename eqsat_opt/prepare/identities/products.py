@@ -16,6 +16,7 @@ def _flipped(g: Draft, x: Value, attribute: str) -> Value:
 
 @lowers("Gemm", "com.microsoft.FusedMatMul")
 def gemm_as_matmul(g: Draft, a: Value, b: Value, bias: Value | None = None) -> Value:
+    require(g.kind != "Gemm" or g.rank(a) == g.rank(b) == 2)
     require(not g.attribute("transBatchA") and not g.attribute("transBatchB"))
     result = _times(g, g.MatMul(_flipped(g, a, "transA"), _flipped(g, b, "transB")), g.attribute("alpha", 1))
     return g.Add(result, _times(g, bias, g.attribute("beta"))) if bias and g.attribute("beta") else result
