@@ -75,7 +75,7 @@ def require_types(g: Draft, opset: int) -> None:
     schema, bound = schema_at(g.kind, opset), dict[str, str]()
     for formals, values in ((schema.inputs, g.node.inputs), (schema.outputs, g.node.outputs)) if schema else ():
         repeats = bool(formals) and formals[-1].option == formals[-1].option.Variadic
-        for formal, value in zip([*formals, *formals[-1:] * len(values) * repeats], values, strict=False):
+        for formal, value in zip([*formals, *list(formals[-1:]) * len(values) * repeats], values, strict=False):
             if value is not None and value.name and (type_ := g.known(value).type) is not None:
                 name = _type_name(type_)
                 agrees = not formal.is_homogeneous or bound.setdefault(formal.type_str, name) == name
@@ -85,7 +85,7 @@ def require_types(g: Draft, opset: int) -> None:
 def _type_name(type_: ir.TypeProtocol) -> str:
     if isinstance(type_, ir.SequenceType | ir.OptionalType):
         return f"{'seq' if isinstance(type_, ir.SequenceType) else 'optional'}({_type_name(type_.elem_type)})"
-    return f"tensor({type_.dtype.name.lower()})"
+    return f"tensor({required(type_.dtype).name.lower()})"
 
 
 def _plain(attribute: onnx.AttributeProto) -> Any:
