@@ -1,6 +1,7 @@
 """Models made of some of a model's nodes, and variants of them that show how far a right rewrite may differ."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import count
 
 import numpy as np
 import onnx_ir as ir
@@ -45,11 +46,7 @@ def assemble(
 def part(model: ir.Model, nodes: Sequence[ir.Node], example: Feeds, outputs: Sequence[str]) -> ir.Model:
     """The nodes as an analysed model of their own, for feeds like the example."""
     read = {value.name or "": value for node in nodes for value in reads(node)}
-    inputs = [
-        input_like(value, example[name], np.size(example[name]) < _FEW if _is_vector(example[name]) else False)
-        for name, value in read.items()
-        if name in example
-    ]
+    inputs = [input_like(v, example[name], _is_few(example[name])) for name, v in read.items() if name in example]
     weights = {
         name: v.const_value
         for name, v in read.items()
@@ -61,8 +58,8 @@ def part(model: ir.Model, nodes: Sequence[ir.Node], example: Feeds, outputs: Seq
     return copy
 
 
-def _is_vector(value: object) -> bool:
-    return isinstance(value, np.ndarray) and value.ndim < 2
+def _is_few(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim < 2 and value.size < _FEW
 
 
 def shake(model: ir.Model, share: float) -> None:
@@ -71,19 +68,13 @@ def shake(model: ir.Model, share: float) -> None:
     An elementwise op rounds its result only, so a difference that is exactly 0 stays so. The rounding of a sum amounts
     to a change in its terms.
     """
+    seeds = count()
 
     def shaken(value: ir.Value) -> list[ir.Node]:
         assert value.dtype is not None
-        amount = share * TOLERANCES[value.dtype]
-        bounds = {
-            "low": 1 - amount,
-            "high": 1 + amount,
-            "dtype": int(ir.DataType.FLOAT),
-            "seed": float(len(model.graph)),
-        }
-        noise = ir.node("RandomUniformLike", [value], bounds)
-        factor = ir.node("Cast", noise.outputs, {"to": int(value.dtype)})
-        return [noise, factor, ir.node("Mul", [value, *factor.outputs])]
+        noise = _noise_like(value, share * TOLERANCES[value.dtype], model.opset_imports.get("", 1), next(seeds))
+        factor = ir.node("Cast", noise[-1].outputs, {"to": int(value.dtype)})
+        return [*noise, factor, ir.node("Mul", [value, *factor.outputs])]
 
     graph = model.graph
     data = {v for v in graph.inputs if not (v.shape is not None and len(v.shape) < 2 and v.shape.is_static())}
@@ -100,6 +91,21 @@ def shake(model: ir.Model, share: float) -> None:
                 graph.insert_before(node, added := shaken(value))
                 node.replace_input_with(position, added[-1].outputs[0])
         data.update(_follow(value, shaken) for value in results)
+
+
+def _noise_like(value: ir.Value, amount: float, opset: int, seed: int) -> list[ir.Node]:
+    """Nodes that give random float32 factors near 1. From opset 22 on, ONNX Runtime draws only in Dropout."""
+    if opset < 22:
+        bounds = {"low": 1 - amount, "high": 1 + amount, "dtype": int(ir.DataType.FLOAT), "seed": float(seed)}
+        return [ir.node("RandomUniformLike", [value], bounds)]
+    training, low, high = (_constant(np.array(x)) for x in (True, np.float32(1 - amount), np.float32(1 + amount)))
+    floats = ir.node("Cast", [value], {"to": int(ir.DataType.FLOAT)})
+    dropout = ir.node("Dropout", [*floats.outputs, None, *training.outputs], {"seed": seed}, num_outputs=2)
+    return [training, low, high, floats, dropout, ir.node("Where", [dropout.outputs[1], *low.outputs, *high.outputs])]
+
+
+def _constant(array: np.ndarray) -> ir.Node:
+    return ir.node("Constant", [], {"value": ir.tensor(array)})
 
 
 def spread_nans(model: ir.Model) -> None:
@@ -124,7 +130,7 @@ def _blur(value: ir.Value, channels: int, reach: Sequence[int]) -> list[ir.Node]
     for axis in range(-1, len(reach)):
         pads = [size if other == axis else 0 for other, size in enumerate(reach)]
         array = np.zeros([1, channels if axis < 0 else 1, *(2 * pad + 1 for pad in pads)], value.dtype.numpy())
-        nodes.append(weight := ir.node("Constant", [], {"value": ir.tensor(array)}))
+        nodes.append(weight := _constant(array))
         nodes.append(conv := ir.node("Conv", [zeros, *weight.outputs], {"pads": 2 * pads}))
         zeros = conv.outputs[0]
     return [*nodes, ir.node("Add", [value, zeros])]

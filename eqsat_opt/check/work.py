@@ -12,6 +12,7 @@ from eqsat_opt.model.files import clone
 from eqsat_opt.model.graphs import reads, subgraphs
 from eqsat_opt.ops import BEAR_EMPTY, CONTROL_FLOW, kind_of
 from eqsat_opt.runtimes.reference import CannotRun, Feeds, run
+from eqsat_opt.shapes.algebra import bounds
 from eqsat_opt.shapes.analysis import infer_shapes, shape_of, typical_sizes
 from eqsat_opt.shapes.dims import Sizes, evaluate
 
@@ -40,6 +41,10 @@ class WorkModel:
         """Whether an op may get an empty tensor that is not known to bear one. Some kernels then end the process."""
         if not any(map(_is_fragile, self._source.graph)):
             return False
+        for value in self._model.graph.inputs:  # Analysis takes it that sizes are large enough to run.
+            dims = zip(shape_of(value) or (), shapes.get(value.name or "", ()), strict=False)
+            if any(size < bounds(dim)[0] for dim, size in dims):
+                return True
         sizes = sizes_at(self._model, shapes)
         operands = [shape_of(value) for node in self._model.graph if _is_fragile(node) for value in reads(node)]
         if None in operands and any(0 in shape for shape in shapes.values()):

@@ -89,6 +89,17 @@ def test_rounding_may_cross_a_threshold_but_not_often(using):
     ).passed
 
 
+@pytest.mark.parametrize("opset", [9, 18, 23])
+def test_rounding_is_excused_at_any_opset(opset):
+    before, after = (
+        parse(f"(float[512,64] x) => (int64[512,64] y) {{ {body} y = Cast<to=7>(c) }}", opset, w=10 * noise(64, 64))
+        for body in ("a = MatMul(x, w) c = MatMul(a, w)", "k = MatMul(w, w) c = MatMul(x, k)")
+    )
+    result = check_whole(before, after, operating_points(before))
+    assert result.whole == "passed"
+    assert result.max_error > 0
+
+
 def test_a_chaotic_model_is_judged_by_its_regions():
     tail, weights = "c = Mul(b, big) y = Sin(c)", {"w": noise(64, 64), "big": np.float32([1e5])}
     old = f"a = MatMul(x, w) b = MatMul(a, w) {tail}"

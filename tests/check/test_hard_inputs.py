@@ -134,6 +134,12 @@ def test_a_kernel_that_would_end_the_process_gets_no_empty_tensor():
     assert checked(f"a = Add(x, x) {norm}", f"a = Sum(x, x) {norm}", head, w=noise(2)).whole == "passed"
 
 
+def test_an_einsum_gets_no_empty_tensor():
+    head, product = "(float[B,T,4] x, float[B,N,4] z) => (float[B,T,N] y)", 'y = Einsum<equation="btc,bnc->btn">(a, z)'
+    old, new = (f"{body} a = Reshape(d, s) {product}" for body in ("d = Add(x, x)", "d = Sum(x, x)"))
+    assert checked(old, new, head, s=np.array([0, -1, 4])).whole == "passed"
+
+
 def test_a_norm_of_a_constant_is_no_false_alarm():
     tail = "m = ReduceMean(b, last) d = Sub(b, m) q = Mul(d, d) v = ReduceMean(q, last) e = Add(v, eps) s = Sqrt(e)"
     weights = {"last": np.array([-1]), **floats(eps=1e-12, c=7.7, k=1 / 7.7)}
