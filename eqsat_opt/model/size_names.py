@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
 
+from eqsat_opt.ops import BROADCASTING
+
 _PREFIX = "eqsat "
 """Keeps our names apart from the author's."""
 
@@ -43,10 +45,14 @@ def _names_mislead(graph: ir.Graph, declared: Mapping[str | None, ir.Shape | Non
 
 
 def _meetings(graph: ir.Graph) -> Iterator[ir.Value]:
-    """Where the author's names come in, and where different sizes meet. From there, a runtime infers the rest."""
+    """Where the author's names come in, and where different sizes meet. From there, a runtime infers the rest.
+
+    It already takes no name through a broadcast of two different ones.
+    """
     for node in graph:
         operands = [value for value in node.inputs if value and _symbols(value)]
-        if len(set(map(_symbols, operands))) > 1 or any(x.is_graph_input() or x.is_graph_output() for x in operands):
+        meet = len(set(map(_symbols, operands))) > 1 and node.op_type not in BROADCASTING
+        if meet or any(value.is_graph_input() or value.is_graph_output() for value in operands):
             yield from node.outputs
 
 

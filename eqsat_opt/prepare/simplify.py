@@ -24,7 +24,7 @@ from eqsat_opt.prepare.regroup import regroup_before_products
 from eqsat_opt.runtimes.reference import is_random
 from eqsat_opt.shapes.analysis import annotate
 from eqsat_opt.shapes.facts import Known
-from eqsat_opt.shapes.inference import Inference
+from eqsat_opt.shapes.inference import Inference, constant_tensor
 
 
 def simplify(model: ir.Model, demands: Demands = NO_DEMANDS) -> bool:
@@ -67,11 +67,7 @@ class _Sweep:
 
     def _simplify(self, node: ir.Node) -> None:
         pure = self._is_pure(node)
-        if (
-            pure
-            and node.op_type == "Constant"
-            and (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None
-        ):
+        if pure and node.op_type == "Constant" and (tensor := constant_tensor(node, node.attributes)) is not None:
             self._make_constant(node, [tensor])
             return
         if not node.domain and node.op_type == "If" and self._inline(node):

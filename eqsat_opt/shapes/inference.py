@@ -10,8 +10,7 @@ import onnx_ir as ir
 
 from eqsat_opt.model.graphs import attribute_key, constant_of
 from eqsat_opt.model.interface import declared
-from eqsat_opt.ops import CONTROL_FLOW as CONTROL_FLOW
-from eqsat_opt.ops import kind_of, schema_of
+from eqsat_opt.ops import CONTROL_FLOW, kind_of, schema_of
 from eqsat_opt.shapes.algebra import atom, atoms_under, coefficient_of
 from eqsat_opt.shapes.constraints import CONSTRAINTS
 from eqsat_opt.shapes.content_rules import CONTENT_RULES
