@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from math import hypot, sqrt
 from typing import NamedTuple
 
+import numpy as np
+
 from eqsat_opt.runtimes.sampler import Budget, Samples, Timer, sample
 
 _QUICK = Budget(min_rounds=2, max_rounds=15, seconds=0.004, warm_up=0)
@@ -63,7 +65,11 @@ def difference(longer: Timer, shorter: Timer, seconds: float) -> Figure:
         micros, spread = _gap(samples)
         return len(samples) >= 4 and spread <= _STEADY * micros
 
-    return _gap(sample([longer, shorter], Budget(min_rounds=3, max_rounds=300, seconds=seconds), is_clear))
+    budget = Budget(min_rounds=3, max_rounds=300, seconds=seconds)
+    samples = sample([longer, shorter], budget, is_clear)
+    if len(samples) < 7 and _gap(samples).spread > _DISTURBED * samples.min():  # One interruption spent the budget.
+        samples = np.vstack([samples, sample([longer, shorter], budget._replace(min_rounds=4, warm_up=0), is_clear)])
+    return _gap(samples)
 
 
 def _gap(samples: Samples) -> Figure:

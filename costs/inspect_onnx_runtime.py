@@ -36,7 +36,7 @@ class OnnxRuntimeInspector(Inspector):
         if place.target.name == "cpu":
             self._clock, self.weights_folder = HostClock(sessions), place.folder
         else:
-            self._clock, self.most_probes, self.most_bytes = DeviceClock(sessions), 16, 2**27
+            self._clock, self.most_bytes = DeviceClock(sessions), 2**27
 
     def inspect(self, probes: Sequence[Probe], timed: bool) -> Inspection:
         # Where all that runs on a CPU is the signature's own, the profile tells enough.

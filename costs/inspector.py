@@ -33,10 +33,10 @@ class Inspection(NamedTuple):
 
 class Inspector(ABC):
     layout: Layout | None = None
-    most_probes = 1
+    most_probes = 16
     """In one model."""
     most_bytes = 0
-    """Of their tensors together, when they are timed."""
+    """Of their tensors together, when they are timed. With 0, each is timed alone."""
     weights_folder: Path | None = None
     """Where its probes may keep their weights."""
 

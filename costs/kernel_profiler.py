@@ -17,13 +17,13 @@ from eqsat_opt.costs.work import LANES, total_bytes
 from eqsat_opt.ops import BROADCASTING, RESHAPES, UNARY
 
 _ELEMENTWISE = frozenset({*UNARY, *BROADCASTING})
-_UNTIMED_BYTES = 2**28
+_UNTIMED_BYTES = 2**26
 
 
 class KernelProfiler:
     def __init__(self, inspector: Inspector) -> None:
         self._inspector, self._layout = inspector, inspector.layout
-        self.batch = 1 if inspector.most_probes == 1 else 2 * inspector.most_probes
+        self.batch = inspector.most_probes
         self._readings: dict[Hashable, Reading | None] = {}
 
     def run_sound(self, opset: int) -> None:
@@ -147,7 +147,7 @@ class KernelProfiler:
         batch: list[Probe] = []
         for setup in setups:
             size = total_bytes(setup.signature) + sum(total_bytes(probe.signature) for probe in batch)
-            is_full = len(batch) == self._inspector.most_probes or size > most_bytes
+            is_full = len(batch) == self._inspector.most_probes or size >= most_bytes
             if batch and (is_full or setup.signature.opset != batch[0].signature.opset):
                 yield batch
                 batch = []

@@ -7,9 +7,11 @@ import pickle
 import subprocess
 import sys
 import tempfile
+import time
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 from typing import Any, Literal
 
@@ -52,10 +54,7 @@ class Worker:
         try:
             return list(self._call("answers", question, signatures))
         except Lost as lost:
-            if len(signatures) == 1:
-                return [lost]
-        middle = len(signatures) // 2
-        return self.ask(question, signatures[:middle]) + self.ask(question, signatures[middle:])
+            return [lost] if len(signatures) == 1 else [self.ask(question, [each])[0] for each in signatures]
 
     def pace(self) -> float:
         return float(self._call("pace"))
@@ -170,9 +169,17 @@ def serve() -> None:
     questions, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Drivers print.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # A command that a runtime starts may read.
-    heartbeat = functools.partial(faulthandler.dump_traceback_later, _HANG_SECONDS, exit=True)
+    armed = -inf
+
+    def heartbeat() -> None:
+        nonlocal armed
+        if time.monotonic() > armed + 1:  # Each time starts a thread.
+            armed = time.monotonic()
+            faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
 
     def reply(answer: object) -> None:
+        nonlocal armed
+        armed = -inf
         faulthandler.cancel_dump_traceback_later()
         pickle.dump(answer, answers)
         answers.flush()
