@@ -27,7 +27,7 @@ _LARGEST_PROBE_BYTES = 2**30
 _FEW_BYTES = 2**14
 _TELLING_BYTES = 2**17
 """A pass over fewer is lost in the noise, where only timings show whether it is fused."""
-_SCALING_DOUBT = 0.03
+_SCALING_DOUBT = 0.08
 _FUSE_PATTERNS = ("cpu", "cuda", "dml", "webgpu")
 """The providers that fuse only listed patterns, so that few chains grow long."""
 

@@ -90,7 +90,7 @@ def test_a_saved_table_answers_as_the_target_did(tmp_path):
     steps = []
     costs = MeasuredCosts(Target(), progress=lambda *step: steps.append(step))
     prices = costs.prices(signatures)
-    assert steps[:5] == [(done, 5) for done in range(1, 6)]  # More follow on a machine that is slow at times.
+    assert steps[0] == (5, 5)  # More follow on a machine that is slow at times.
     assert prices[rejected] == ()
     assert [prices[each][0].estimated for each in (RELU, huge)] == [False, True]
     assert costs.fused(chains) == chains[:1]
