@@ -74,6 +74,8 @@ PRODUCTS = frozenset(
     + _microsoft("QGemm QLinearConv")
 )
 COMPARISONS = frozenset(_kinds("Equal Greater GreaterOrEqual Less LessOrEqual"))
+MAY_DROP_NAN = PRODUCTS.union(COMPARISONS, _kinds("Clip GlobalMaxPool Max MaxPool Min ReduceMax ReduceMin Relu Resize"))
+"""Runtimes differ in what a comparison makes of a NaN, and in whether they multiply by a weight of 0."""
 STEP_FUNCTIONS = frozenset(_kinds("Ceil Floor Mod Range Round Sign"))
 """The least change in an operand can make the result jump."""
 NEED_POSITIVE = frozenset(_kinds("Acosh Log Log1p Pow ReduceLogSum Sqrt"))

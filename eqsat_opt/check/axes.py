@@ -1,12 +1,14 @@
 """What the axes that a model leaves open stand for, read from their names and from the nodes that use them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import onnx_ir as ir
+
+from eqsat_opt.ops import VIEW_OPS
 
 Shapes = Mapping[str, tuple[int, ...]]
 Role = Literal["batch", "channels", "side", "latent", "samples", "tokens", "past", "total", "context", "fixed"]
@@ -14,7 +16,7 @@ Role = Literal["batch", "channels", "side", "latent", "samples", "tokens", "past
 `past` ones, under a mask of their `total`, and may attend to an encoder's `context`."""
 RoleSizes = Mapping[Role, int]
 
-_KEEPS_ELEMENTS = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_KEEPS_ELEMENTS = VIEW_OPS | {"Cast"}
 _NO_LABELS = ("?", "-1", "None")
 
 
@@ -121,7 +123,7 @@ def is_float(value: ir.Value) -> bool:
     return value.dtype is not None and value.dtype.is_floating_point()
 
 
-def readers(value: ir.Value, through: Sequence[str] = _KEEPS_ELEMENTS) -> Iterator[tuple[ir.Node, int]]:
+def readers(value: ir.Value, through: Collection[str] = _KEEPS_ELEMENTS) -> Iterator[tuple[ir.Node, int]]:
     """The nodes that read the value's elements, and as which operand."""
     pending = [value]
     while pending:

@@ -11,15 +11,13 @@ import onnx_ir as ir
 from eqsat_opt.check.tolerance import NOT_FINITE, Error, error_between, tolerance_for, tolerance_of
 from eqsat_opt.check.trials import Trial
 from eqsat_opt.check.variants import part, shake, spread_nans
-from eqsat_opt.ops import COMPARISONS, PRODUCTS, kind_of
+from eqsat_opt.ops import MAY_DROP_NAN, kind_of
 from eqsat_opt.runtimes.reference import CannotRun, Feeds, is_random, session
 
 _MARGIN = 10  # Ops are shaken by this much less than the tolerance, and errors may be this much more than that causes.
 _SHAKES = 6
 _MEANINGLESS = 0.1  # An allowed mean error that would let wrong results through.
 _MOST_ON_DATA = 0.01  # No mean error above this is excused on the user's data.
-_MAY_DROP_NAN = {*PRODUCTS, *COMPARISONS, *"Clip GlobalMaxPool Max MaxPool Min ReduceMax ReduceMin Relu Resize".split()}  # noqa: SIM905
-"""Runtimes differ in what a comparison makes of a NaN, and in whether they multiply by a weight of 0."""
 
 
 class Verdict(NamedTuple):
@@ -112,7 +110,7 @@ class Judge(ExitStack):
             with suppress(CannotRun):
                 spread = self._run(spread_nans, "spread", inputs, expected)
         may_drop = (
-            trial.kind == "values" or trial.is_awkward or any(kind_of(node) in _MAY_DROP_NAN for node in self.old_nodes)
+            trial.kind == "values" or trial.is_awkward or any(kind_of(node) in MAY_DROP_NAN for node in self.old_nodes)
         )
         result = dict(actual)
         for name, old in expected.items():
