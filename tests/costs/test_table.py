@@ -90,3 +90,12 @@ def test_merging_keeps_the_surer_price():
     one = table_of({conv(): [Price(5, 2)], TO_LAST: [Price(1, 1)]})
     other = table_of({conv(): [Price(6, 1)], TO_LAST: []})
     assert CostTable.merge([one, other]) == table_of({conv(): [Price(6, 1)], TO_LAST: [Price(1, 1)]})
+
+
+def test_a_profile_by_the_first_release_keeps_every_entry(tmp_path):
+    path = FORMAT_1.with_name("format-1-profiled.json")
+    CostTable.load(path).save(tmp_path / "copy.json")
+    old, new = (json.loads(each.read_text()) for each in (path, tmp_path / "copy.json"))
+    assert (old["format"], new["format"]) == (1, 2)
+    assert (new["prices"], new["fusions"]) == (old["prices"], old["fusions"])
+    assert new["target"] == old["target"] | {"precision": "float32"}
