@@ -14,6 +14,8 @@ Besides ONNX's ops, the language has these kinds:
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,8 @@ from eqsat_opt.egraph.terms import ABSENT, Array, Constant, Term
 from eqsat_opt.egraph.views import View, is_static, static
 from eqsat_opt.shapes import algebra
 from eqsat_opt.shapes.dims import Dim, Shape, product
+
+_KEPT = 1 << 10
 
 
 def initializer(value: ir.Value, tensor: ir.TensorProtocol) -> Term:
@@ -44,6 +48,8 @@ def derived(function: Callable[..., Array], *args: Term | Hashable, shape: Shape
             result = function(*(arg.array() if isinstance(arg, Term) else arg for arg in args))
             return np.asarray(result).astype(dtype.numpy(), copy=False)
 
+    if prod(static(shape)) <= _KEPT:  # Guards read these, and a chain of them would be computed anew at each link.
+        compute = cache(compute)
     key = (function, *(arg["value"] if isinstance(arg, Term) else arg for arg in args))
     return Term("Constant", (), dtype, shape, {"value": Constant(key, compute)})
 

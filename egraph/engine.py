@@ -16,6 +16,8 @@ class Engine:
         self._egraph = egglog.EGraph()
         self._folder = TemporaryDirectory(prefix="eqsat-opt-")
         self._file = Path(self._folder.name) / "rows"
+        self._path = json.dumps(self._file.as_posix(), ensure_ascii=False)
+        self._names: dict[int, str] = {}
         self._pending: dict[int, tuple[Relation, list[str]]] = {}
 
     def close(self) -> None:
@@ -32,17 +34,23 @@ class Engine:
         """Loads the rows told so far, and runs the schedule."""
         for relation, rows in self._pending.values():
             self._file.write_text("\n".join(rows))
-            self._egraph.input(relation, str(self._file))
+            self._command(f"(input {self._name(relation)} {self._path})")
             self._file.unlink()  # Overwriting a file makes ext4 flush it to the disk.
         self._pending.clear()
         self._egraph.run(schedule)
 
     def rows(self, relation: Relation) -> list[tuple[int, ...]]:
         # The public ways to read a table build an expression for each row, or copy every table.
-        name = self._egraph._callable_to_egg(relation)[1]
-        bindings = self._egraph._egraph
-        path = json.dumps(self._file.as_posix(), ensure_ascii=False)
-        bindings.run_program(*bindings.parse_program(f"(print-function {name} :file {path} :mode csv)"))
+        self._command(f"(print-function {self._name(relation)} :file {self._path} :mode csv)")
         lines = self._file.read_text().splitlines()
         self._file.unlink()
         return sorted(tuple(map(int, line.split(",")[1:-1])) for line in lines)
+
+    def _name(self, relation: Relation) -> str:
+        if id(relation) not in self._names:
+            self._names[id(relation)] = self._egraph._callable_to_egg(relation)[1]
+        return self._names[id(relation)]
+
+    def _command(self, text: str) -> None:
+        bindings = self._egraph._egraph
+        bindings.run_program(*bindings.parse_program(text))

@@ -40,6 +40,11 @@ def number(call: Call) -> i64:
     """The oldest term that spells the call."""
 
 
+@function(egg_fn="leader", merge=lambda old, new: old.min(new))
+def leader(tensor: Tensor) -> i64:
+    """The oldest term that equals the tensor. Until the end, only first operands are candidates."""
+
+
 @function(egg_fn="has-kind")
 def has_kind(call: Call, kinds: i64Like) -> Unit:
     """The call's op is in the set of kinds with this number."""
@@ -106,10 +111,6 @@ def edge_row(source: i64Like, view: i64Like, target: i64Like) -> Unit: ...
 def _partial(term: i64Like, operands: i64Like) -> Call: ...
 
 
-@function(egg_fn="leader", merge=lambda old, new: old.min(new))
-def _leader(tensor: Tensor) -> i64: ...
-
-
 @ruleset
 def load(n: i64, m: i64, op: i64, i: i64, kinds: i64, view: i64) -> Iterator[RewriteOrRule]:
     call = _partial(n, -1)
@@ -123,6 +124,7 @@ def load(n: i64, m: i64, op: i64, i: i64, kinds: i64, view: i64) -> Iterator[Rew
     yield rule(operand_row(n, i, m)).then(
         union(_partial(n, i + 1)).with_(_partial(n, i).on(Tensor(m))), touches(call, i, Tensor(m))
     )
+    yield rule(operand_row(n, 0, m)).then(set_(leader(Tensor(m))).to(m))
     yield rule(kind_row(n, kinds)).then(has_kind(call, kinds))
     yield rule(view_row(n, view, m)).then(union(Tensor(n)).with_(Tensor(m).view(view)))
     yield rule(equal_row(n, m)).then(union(Tensor(n)).with_(Tensor(m)))
@@ -136,10 +138,10 @@ def forget_questions(rule_: i64, a: i64, b: i64, c: i64, d: i64, position: i64, 
 
 @ruleset
 def elect_leaders(x: Tensor, n: i64) -> Iterator[RewriteOrRule]:
-    yield rule(x == Tensor(n)).then(set_(_leader(x)).to(n))
+    yield rule(x == Tensor(n)).then(set_(leader(x)).to(n))
 
 
 @ruleset
 def unload(x: Tensor, y: Tensor, n: i64, m: i64, view: i64) -> Iterator[RewriteOrRule]:
-    yield rule(x == Tensor(n), m == _leader(x)).then(class_row(n, m))
-    yield rule(y == x.view(view), n == _leader(x), m == _leader(y)).then(edge_row(n, view, m))
+    yield rule(x == Tensor(n), m == leader(x)).then(class_row(n, m))
+    yield rule(y == x.view(view), n == leader(x), m == leader(y)).then(edge_row(n, view, m))

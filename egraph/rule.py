@@ -13,7 +13,7 @@ import egglog
 from egglog import i64, var
 
 from eqsat_opt.egraph.build import view as viewed
-from eqsat_opt.egraph.language import IDENTITY, Call, Tensor, has_kind, matched, number, touches
+from eqsat_opt.egraph.language import IDENTITY, Call, Tensor, has_kind, leader, matched, number, touches
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import View
 
@@ -52,9 +52,16 @@ class Viewed:
         self.kinds = _kind_set(kinds)
 
 
-Pattern = Op | Viewed | tuple[Op, ...]
-"""With several `Op`s, the function returns a right side for each. With one, it may return alternatives."""
+class Siblings:
+    """Matches `count` terms with the same first operand. The function returns a right side for each."""
+
+    def __init__(self, kinds: Kinds, count: int) -> None:
+        self.kinds, self.count = _kind_set(kinds), count
+
+
+Pattern = Op | Viewed | Siblings
 RightSide = Term | tuple[Term, ...] | None
+"""Several are alternatives, except for `Siblings`."""
 
 
 @dataclass(frozen=True)
@@ -105,13 +112,13 @@ def egglog_rule(generator: Callable[..., Iterable[egglog.RewriteOrRule]]) -> Rul
 
 def kinds_in(pattern: Pattern) -> list[tuple[frozenset[str], bool]]:
     """The kinds of each op in the pattern. The flag leaves out the copies of an op in other layouts."""
-    if isinstance(pattern, Viewed):
+    if not isinstance(pattern, Op):
         return [(pattern.kinds, True)]
-    return [(op.kinds, isinstance(pattern, tuple) or _looks_through(pattern)) for op in _ops(pattern)]
+    return [(op.kinds, _looks_through(pattern)) for op in _ops(pattern)]
 
 
 def _looks_through(pattern: Pattern) -> bool:
-    return not isinstance(pattern, Viewed) and any(isinstance(op, Through) for op in _ops(pattern))
+    return isinstance(pattern, Op) and any(isinstance(op, Through) for op in _ops(pattern))
 
 
 @lru_cache(maxsize=1024)
@@ -151,9 +158,13 @@ def _reporter(index: int, pattern: Pattern, kind_numbers: tuple[int, ...], by_vi
         tensor = var("tensor", Tensor)
         facts.extend([touches(bind(), position, tensor), var("other", Tensor) == tensor.view(view)])
         where: tuple[Any, Any] = (position, view)
+    elif isinstance(pattern, Siblings):
+        tensor, operand = var("tensor", Tensor), var("operand", i64)
+        facts.extend([touches(bind(), 0, tensor), operand == leader(tensor)])
+        terms.append(operand)
+        where = (0, IDENTITY)
     else:
-        for root in _roots(pattern):
-            match(root)
+        match(pattern)
         where = (position if any(op.anywhere for op in _ops(pattern)) else 0, view if by_view else IDENTITY)
     if len(terms) > 4:
         raise ValueError("a pattern has at most four ops")
@@ -161,20 +172,15 @@ def _reporter(index: int, pattern: Pattern, kind_numbers: tuple[int, ...], by_vi
     return egglog.rule(*facts).then(matched(index, a, b, c, d, *where))
 
 
-def _roots(pattern: Op | tuple[Op, ...]) -> tuple[Op, ...]:
-    return pattern if isinstance(pattern, tuple) else (pattern,)
-
-
-def _ops(pattern: Op | tuple[Op, ...]) -> Iterator[Op]:
-    for op in _roots(pattern):
-        yield op
-        for operand in op.operands:
-            if isinstance(operand, Op):
-                yield from _ops(operand)
+def _ops(op: Op) -> Iterator[Op]:
+    yield op
+    for operand in op.operands:
+        if isinstance(operand, Op):
+            yield from _ops(operand)
 
 
 def assemble(
-    pattern: Op | tuple[Op, ...], terms: list[Term], position: int, how: View
+    pattern: Op | Siblings, terms: list[Term], position: int, how: View
 ) -> tuple[list[Term], list[Term], list[int | View]]:
     """The matched terms with each other as operands, the left sides among them, and what a `Through` found."""
     result: list[Term] = []
@@ -194,5 +200,5 @@ def assemble(
         term.args = tuple(args)
         return term
 
-    roots = [build(op) for op in _roots(pattern)]
+    roots = [build(pattern)] if isinstance(pattern, Op) else [build(Op(pattern.kinds)) for _ in terms]
     return result, roots, found

@@ -1,24 +1,31 @@
 """Saturation. egglog holds the e-classes, composes views and finds matches; each round answers what it asks."""
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import combinations
 from typing import NamedTuple
 
 import egglog
 import onnx_ir as ir
 
 from eqsat_opt.egraph import language
+from eqsat_opt.egraph.budgets import Budgets, Match
 from eqsat_opt.egraph.engine import Engine
-from eqsat_opt.egraph.rule import Rule, Viewed, assemble, kinds_in, to_egglog
+from eqsat_opt.egraph.rule import Rule, Siblings, Viewed, assemble, kinds_in, to_egglog
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import View
+from eqsat_opt.ops import ELEMENTWISE
 
-_SHAPES_PER_ORDER = 2
-"""How many layouts of one op may differ by a Reshape alone, so that they don't crowd out real alternatives."""
 _JOINT_ROUNDS = 5
 """Layouts spread by one op a round. After this many, the other rules wait until they have settled, to save time."""
+_NEAR_SIBLINGS = 12
+"""A reader of a tensor is matched with so many of those before it."""
+_ELEMENTWISE = frozenset(ELEMENTWISE)
+_composed = lru_cache(maxsize=1 << 16)(View.then)
+"""Later passes meet the same views."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,8 @@ class Saturated:
     """The number of terms after each round."""
     limit: str | None = None
     """The limit that stopped saturation short of a fixpoint."""
+    refused: int = 0
+    """How many matches the budgets refused. Only with none, and no limit, is this a fixpoint of the rules."""
 
 
 class EGraph:
@@ -79,7 +88,7 @@ class EGraph:
 
     def __init__(self, rules: Sequence[Rule], float_types: Sequence[ir.DataType] = (ir.DataType.FLOAT,)) -> None:
         self._rules, self._float_types = rules, float_types
-        self._respellings = {rule.name for rule in rules if rule.respells}
+        self._budgets = Budgets(rules)
         self._engine = Engine()
         self._terms: list[Term] = []
         self._sources: list[Source] = []
@@ -89,7 +98,10 @@ class EGraph:
         self._views = [View((), (), (), ())]
         self._view_numbers: dict[View, int] = {}
         self._answered: set[Hashable] = set()
-        self._spent: Counter[Hashable] = Counter()
+        self._refused: set[Hashable] = set()
+        self._siblings: dict[tuple[int, int], list[int]] = defaultdict(list)
+        self._links: dict[tuple[int, int], int] = {}
+        """For an elementwise op of one variable and a position, its neighbour of that sort on the other side."""
         self._kind_sets: dict[tuple[frozenset[str], bool], int] = {}
         self._sets_of_kind: dict[str, list[tuple[int, bool]]] = defaultdict(list)
         in_engine = [rule.pattern for rule in rules if isinstance(rule.pattern, egglog.Ruleset)]
@@ -137,6 +149,7 @@ class EGraph:
         self._engine.tell(language.equal_row, _number(left), _number(right))
 
     def saturate(self, limits: Limits, progress: Callable[[int], None] = lambda terms: None) -> Saturated:
+        self._link_chains()
         start, growth, limit = time.monotonic(), [len(self._terms)], None
         while self._engine.has_news:
             if len(growth) > limits.rounds:
@@ -151,13 +164,13 @@ class EGraph:
             if len(growth) <= _JOINT_ROUNDS:
                 self._rewrite(self._layout_patterns + self._other_patterns, limits)
             else:
-                self._rewrite(self._layout_patterns, limits)
+                self._rewrite(self._layout_patterns, limits, follows_chains=True)
                 if not self._engine.has_news:
                     self._rewrite(self._other_patterns, limits)
             growth.append(len(self._terms))
             progress(len(self._terms))
         self._close_views()
-        return replace(self._unload(), growth=growth, limit=limit)
+        return replace(self._unload(), growth=growth, limit=limit, refused=len(self._refused - self._answered))
 
     def _unload(self) -> Saturated:
         self._engine.run(language.elect_leaders + language.unload)
@@ -186,15 +199,37 @@ class EGraph:
             self._engine.tell(language.inverse, number, self._view_number(view.inverse()))
         return number
 
-    def _rewrite(self, patterns: egglog.Schedule, limits: Limits) -> None:
+    def _rewrite(self, patterns: egglog.Schedule, limits: Limits, follows_chains: bool = False) -> None:
         for index in [index for index, (_, kinds) in self._waiting.items() if self._occurring.issuperset(kinds)]:
             ruleset = self._layout_patterns if self._rules[index].relayouts else self._other_patterns
             for reporter in to_egglog(index, *self._waiting.pop(index)):
                 ruleset.append(reporter)
         self._engine.run(patterns)
-        for match in self._engine.rows(language.matched):
-            if len(self._terms) < limits.nodes:
-                self._apply(*match)
+        for index, *slots, position, view in self._engine.rows(language.matched):
+            for numbers in self._groups(index, [n for n in slots if n >= 0]):
+                while len(self._terms) < limits.nodes and self._apply(index, numbers, position, view):
+                    if not follows_chains or (following := self._links.get((numbers[0], position))) is None:
+                        break
+                    numbers = [following]
+
+    def _link_chains(self) -> None:
+        """A layout passes a chain of activations unchanged, so it needn't take a round for each."""
+        for term in filter(_is_link, self._terms):
+            if _is_link(term.x):
+                self._links[_number(term), -1] = _number(term.x)
+                self._links[_number(term.x), 0] = _number(term)
+
+    def _groups(self, index: int, numbers: list[int]) -> Iterator[list[int]]:
+        """The terms of each match. The engine reports siblings one at a time, since n have n * n * n triples."""
+        if not isinstance(pattern := self._rules[index].pattern, Siblings):
+            yield numbers
+            return
+        reader, tensor = numbers
+        if reader not in (near := (earlier := self._siblings[index, tensor])[-_NEAR_SIBLINGS:]):
+            for others in combinations(reversed(near), pattern.count - 1):
+                if len({self._sources[n].site for n in (*others, reader)}) == pattern.count:
+                    yield sorted((*others, reader))
+            earlier.append(reader)
 
     def _close_views(self) -> None:
         """Loads the new terms, and answers the engine until every two views in a row are composed."""
@@ -206,7 +241,7 @@ class EGraph:
         for first, second in self._engine.rows(language.in_a_row):
             if (first, second) not in self._answered and language.IDENTITY not in (first, second):
                 self._answered.add((first, second))
-                if both := self._views[first].then(self._views[second]):
+                if both := _composed(self._views[first], self._views[second]):
                     self._engine.tell(language.composition, first, second, self._view_number(both))
 
     def _is_sound(self, rule: Rule, terms: Sequence[Term], sources: Sequence[Source]) -> bool:
@@ -218,38 +253,36 @@ class EGraph:
             and (sources[0].mixed or not rule.mixes_channels)
         )
 
-    def _apply(self, index: int, a: int, b: int, c: int, d: int, position: int, view: int) -> None:
-        rule, numbers = self._rules[index], [n for n in (a, b, c, d) if n >= 0]
-        sources = [self._sources[n] for n in numbers]
+    def _apply(self, index: int, numbers: list[int], position: int, view: int) -> bool:
+        """Returns whether that added terms."""
+        rule, how = self._rules[index], self._views[view]
+        terms, sources = [self._terms[n] for n in numbers], [self._sources[n] for n in numbers]
         # A match counts once, whatever layout it was found in: its right side gets other layouts of its own.
         prototypes = [n if s.prototype is None else s.prototype for n, s in zip(numbers, sources, strict=True)]
-        match = (index, *(numbers if rule.in_every_layout else prototypes), position, view)
-        account: tuple[Hashable, ...] = (index, a) if rule.relayouts else (index, *(s.site for s in sources), position)
-        depth = max(source.depth for source in sources) + (not rule.relayouts)
-        if match in self._answered or self._spent[account] >= rule.budget or depth > rule.depth:
-            return
-        terms = [self._terms[n] for n in numbers]
+        key = (index, *(numbers if rule.in_every_layout else prototypes), position, view)
+        is_viewed = isinstance(rule.pattern, Viewed)
+        if key in self._answered or (is_viewed and view == language.IDENTITY):
+            return False
         if not self._is_sound(rule, terms, sources):
-            return
-        if rule.respells and any(name in self._respellings for source in sources for name in source.rules):
-            return
-        accounts = [account]
+            return False
+        depth = max(source.depth for source in sources) + (not rule.relayouts)
+        earlier = [name for source in sources for name in source.rules]
+        match = Match(rule, terms, [source.site for source in sources], earlier, depth, position, how)
+        if (accounts := self._budgets.admit(match)) is None:
+            self._refused.add(key)
+            return False
         assert rule.function
         assert not isinstance(rule.pattern, egglog.Ruleset)
         if isinstance(rule.pattern, Viewed):
-            how = self._views[view]
-            accounts.append((*account, how.factors, how.perm))
-            if view == language.IDENTITY or self._spent[accounts[1]] >= _SHAPES_PER_ORDER:
-                return
             lefts, rights = terms, rule.function(terms[0], position, how)
         else:
-            terms, lefts, found = assemble(rule.pattern, terms, position, self._views[view])
+            terms, lefts, found = assemble(rule.pattern, terms, position, how)
             rights = rule.function(*terms, *found)
         if rights is None:
-            return
-        self._answered.add(match)
-        history = (*dict.fromkeys(name for s in sources for name in s.rules if name != rule.name), rule.name)
-        fragile, prototype = any(source.fragile for source in sources), a if rule.relayouts else None
+            return False
+        self._answered.add(key)
+        history = (*dict.fromkeys(name for name in earlier if name != rule.name), rule.name)
+        fragile, prototype = any(source.fragile for source in sources), numbers[0] if rule.relayouts else None
         source = Source(sources[0].site, history, depth, prototype, rule.final, sources[0].in_unit, fragile)
         size = len(self._terms)
         for i, right in enumerate(rights if isinstance(rights, tuple) else (rights,)):
@@ -260,7 +293,12 @@ class EGraph:
                 self._rewrites.append(Rewrite(rule.name, tuple(terms), left, right))
                 self.union(left, held)
         if len(self._terms) > size:
-            self._spent.update(accounts)
+            self._budgets.charge(accounts)
+        return len(self._terms) > size
+
+
+def _is_link(term: Term) -> bool:
+    return term.kind in _ELEMENTWISE and term.has_constant_parameters and term.x.shape == term.shape
 
 
 def _number(term: Term) -> int:

@@ -4,7 +4,7 @@ from itertools import accumulate
 
 from eqsat_opt.egraph.build import add, concat, contract, multiply, reshape, take
 from eqsat_opt.egraph.roles import Role, roles
-from eqsat_opt.egraph.rule import Op, rule
+from eqsat_opt.egraph.rule import Op, Siblings, rule
 from eqsat_opt.egraph.terms import ABSENT, Term
 from eqsat_opt.egraph.views import is_static, static
 from eqsat_opt.rules._constants import stays_in_range
@@ -104,8 +104,8 @@ def _size(constant: Term) -> int:
 def _side_by_side(*ops: Term) -> tuple[Term, ...] | None:
     settings = ("strides", "dilations", "pads")
     geometries = {(op.kind, kernel(op), bool(op.args[2]), *map(op.attrs.get, settings)) for op in ops}
-    numbers, weights = [op.number or 0 for op in ops], {op.args[1].attrs.get("value") for op in ops}
-    if not all(map(is_dense, ops)) or len(geometries) > 1 or len(weights) < len(ops) or numbers != sorted(numbers):
+    weights = {op.args[1].attrs.get("value") for op in ops}
+    if not all(map(is_dense, ops)) or len(geometries) > 1 or len(weights) < len(ops):
         return None
     first, axis = ops[0], channel_axis(ops[0])
     bias = first.args[2] and concat([op.args[2] for op in ops], 0)
@@ -114,13 +114,13 @@ def _side_by_side(*ops: Term) -> tuple[Term, ...] | None:
     return tuple(Term("Split", (merged,), op.dtype, op.shape, attrs | {"output": i}) for i, op in enumerate(ops))
 
 
-@rule((Op(MIXERS, "x"),) * 2, measured=True, final=True, depth=2, budget=1)
+@rule(Siblings(MIXERS, 2), measured=True, final=True, depth=2, budget=1)
 def merge_two_in_parallel(first: Term, second: Term) -> tuple[Term, ...] | None:
     """x @ v, x @ w = Split(x @ Concat(v, w)); Conv too"""
     return _side_by_side(first, second)
 
 
-@rule((Op(MIXERS, "x"),) * 3, measured=True, final=True, depth=2, budget=1)
+@rule(Siblings(MIXERS, 3), measured=True, final=True, depth=2, budget=1)
 def merge_three_in_parallel(first: Term, second: Term, third: Term) -> tuple[Term, ...] | None:
     """x @ q, x @ k, x @ v = Split(x @ Concat(q, k, v)); Conv too"""
     return _side_by_side(first, second, third)

@@ -1,6 +1,6 @@
 """Where only every other pixel of an image is read, only those are computed."""
 
-from eqsat_opt.egraph.rule import Op, rule
+from eqsat_opt.egraph.rule import Op, Siblings, rule
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.ops import ELEMENTWISE
 from eqsat_opt.rules._weights import has_unit, is_padded, is_pointwise, kernel
@@ -21,11 +21,11 @@ def _subsampled(x: Term, like: Term) -> Term:
     return Term("AveragePool", (x,), x.dtype, (*x.shape[:2], *like.shape[2:]), attrs)
 
 
-@rule((Op("Conv", "x"),) * 2, budget=1)
+@rule(Siblings("Conv", 2), budget=1)
 def subsample_once(first: Term, second: Term) -> tuple[Term, ...] | None:
     """Conv(x, v), Conv(x, w) = Conv(Subsample(x), v), Conv(Subsample(x), w), for 1x1 kernels with the same stride"""
     both = (first, second)
-    if first.number == second.number or first["strides"] != second["strides"] or not all(map(_skips_pixels, both)):
+    if first["strides"] != second["strides"] or not all(map(_skips_pixels, both)):
         return None
     if first.rank > 5:  # Runtimes pool over three axes at most.
         return None
