@@ -1,4 +1,4 @@
-"""Prints how time and peak memory grow with the nodes of a graph, and peak memory on a model with huge weights."""
+"""Prints how time and peak memory grow with the nodes of graphs of several shapes, and with huge weights."""
 
 import argparse
 import tempfile
@@ -7,8 +7,10 @@ from itertools import product
 from pathlib import Path
 
 import common
+import nesting
 import numpy as np
 import onnx
+import shapes
 from onnx import helper, numpy_helper
 
 import eqsat_opt
@@ -18,6 +20,13 @@ from eqsat_opt.errors import EqsatError
 
 TIMEOUT = 3600
 WIDTH = 4096
+NESTED = {
+    "Nested Ifs": (nesting.nested_ifs, 2),
+    "Nested Loops": (nesting.nested_loops, 2),
+    "Nested functions": (nesting.nested_functions, 2),
+    "Functions": (nesting.many_functions, 100),
+    "Calls of one function": (nesting.many_calls, 200),
+}
 
 
 def write(path: Path, nodes: list[onnx.NodeProto], weights: list[onnx.TensorProto], shape: list[int | str]) -> None:
@@ -89,6 +98,19 @@ def by_nodes(folder: Path, sizes: list[int]) -> None:
     common.print_table(["Nodes", "Check", "Seconds", "Peak, MB", "Time growth", "Memory growth"], lines)
 
 
+def by_shapes(folder: Path) -> None:
+    lines = []
+    for name, (make, size) in (shapes.SHAPES | NESTED).items():
+        runs = []
+        for count in (size, 10 * size):
+            onnx.save(make(count), path := folder / "shape.onnx")
+            runs.append(optimize(path, check=False))
+        small, large = runs
+        growth = f"{large.value / small.value:.1f}x", f"{(large.peak_bytes or 0) / (small.peak_bytes or 1):.1f}x"
+        lines.append([name, f"{size:,} to {10 * size:,}", f"{small.value:.1f}", f"{large.value:.1f}", *growth])
+    common.print_table(["Shape", "Size", "Seconds, small", "Seconds, large", "Time growth", "Memory growth"], lines)
+
+
 def by_weights(folder: Path, gigabytes: float) -> None:
     size = write_heavy(path := folder / "heavy.onnx", gigabytes)
     write_heavy(light := folder / "light.onnx", 0.1)  # It has the same signatures.
@@ -107,10 +129,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="*", default=[5000, 15000, 50000], help="none skips this part")
     parser.add_argument("--gigabytes", type=float, default=3, help="of weights; 0 skips this part")
+    parser.add_argument("--no-shapes", action="store_true", help="skips the graphs of extreme shapes")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if args.nodes:
             by_nodes(Path(folder), args.nodes)
+            print()
+        if not args.no_shapes:
+            by_shapes(Path(folder))
             print()
         if args.gigabytes:
             by_weights(Path(folder), args.gigabytes)

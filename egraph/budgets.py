@@ -12,6 +12,8 @@ _SHAPES_PER_ORDER = 2
 """How many layouts of one op may differ by a Reshape alone, so that they don't crowd out real alternatives."""
 _MERGES = 3
 """With how many others of its kind a node may spend a rule's budget. A chain of n links has n * n stretches."""
+_JOINS = 4
+"""Each join of two tensors that a Slice is moved past makes it likelier that other readers need all of them anyway."""
 _WIDE = 16
 _TRIES_ON_WIDE = 8
 """Each operand of an op makes matches, and each match takes time for every operand."""
@@ -25,6 +27,7 @@ class Match(NamedTuple):
     earlier: list[str]
     """The rules that led to those terms."""
     depth: int
+    joins: int
     position: int
     view: View
 
@@ -38,7 +41,9 @@ class Budgets:
     def admit(self, match: Match) -> list[Hashable] | None:
         """The accounts to charge if the match adds terms, or None if it is refused."""
         rule, accounts = match.rule, _accounts(match)
-        if match.depth > rule.depth or any(self._spent[account] >= most for account, most in accounts.items()):
+        if match.depth > rule.depth or match.joins > _JOINS:
+            return None
+        if any(self._spent[account] >= most for account, most in accounts.items()):
             return None
         if rule.respells and not self._respellings.isdisjoint(match.earlier):
             return None

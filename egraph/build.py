@@ -92,7 +92,6 @@ def trimmed(x: Term) -> Term:
 def take(x: Term, axis: int, indices: Sequence[int], **notes: Any) -> Term:
     """Rules read these notes:
 
-    joins         set if nothing else reads x: past how many ops with several operands the Take may move up
     undo          indices that take x back out of the result
     index_shape   the shape of a Gather's indices
     """

@@ -13,7 +13,7 @@ from eqsat_opt.egraph.rounding import fragile_nodes
 from eqsat_opt.egraph.saturate import EGraph, Source
 from eqsat_opt.egraph.spreading import before_mixing
 from eqsat_opt.egraph.terms import ABSENT, Term
-from eqsat_opt.model.graphs import constant_of, operands_of
+from eqsat_opt.model.graphs import constant_of, is_used, operands_of
 from eqsat_opt.ops import QUANTIZERS, VIEW_OPS, kind_of
 from eqsat_opt.shapes.analysis import contents_of, shape_of
 
@@ -73,6 +73,12 @@ def _welded_operands(node: ir.Node) -> list[ir.Value]:
     )
 
 
+def _drops_data(node: ir.Node) -> bool:
+    """Whether it selects from an operand that nothing else reads."""
+    selects = node.op_type in ("Gather", "Slice") or (node.op_type == "Split" and not all(map(is_used, node.outputs)))
+    return selects and node.inputs[0] is not None and len(node.inputs[0].uses()) == 1
+
+
 def _product_under(add: ir.Node) -> ir.Node | None:
     """The MatMul to which the node adds a constant bias, if nothing else reads it."""
     if add.op_type != "Add" or add.domain or _ends_quantized(add):
@@ -120,7 +126,8 @@ class _Encoder:
         if welded:
             self.result.welded[site] = [self.term(value) for value in welded]
         in_unit = bool(welded) or _is_quantizer(node)
-        source = Source(site, in_unit=in_unit, fragile=node in self._fragile, mixed=node in self._mixed)
+        joins = 0 if _drops_data(node) else None
+        source = Source(site, in_unit=in_unit, fragile=node in self._fragile, mixed=node in self._mixed, joins=joins)
         used = [spelling for spelling, value in zip(spellings, node.outputs, strict=True) if value.name]
         meanings: Sequence[Term] = ()
         # Other spellings would break a quantized unit, or round otherwise.

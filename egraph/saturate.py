@@ -55,6 +55,8 @@ class Source:
     """Its last bits matter, so only exact rules apply."""
     mixed: bool = False
     """It is the model's own node, and its readers mix its channels."""
+    joins: int | None = None
+    """Set if the node drops part of its operand for good: how many ops with several operands it has been moved past."""
 
 
 class Rewrite(NamedTuple):
@@ -267,7 +269,12 @@ class EGraph:
             return False
         depth = max(source.depth for source in sources) + (not rule.relayouts)
         earlier = [name for source in sources for name in source.rules]
-        match = Match(rule, terms, [source.site for source in sources], earlier, depth, position, how)
+        joins = sources[0].joins
+        if rule.hoists:
+            if joins is None:
+                return False
+            joins += sum(bool(arg) and not arg.is_constant for arg in terms[1].args) > 1
+        match = Match(rule, terms, [source.site for source in sources], earlier, depth, joins or 0, position, how)
         if (accounts := self._budgets.admit(match)) is None:
             self._refused.add(key)
             return False
@@ -283,7 +290,9 @@ class EGraph:
         self._answered.add(key)
         history = (*dict.fromkeys(name for name in earlier if name != rule.name), rule.name)
         fragile, prototype = any(source.fragile for source in sources), numbers[0] if rule.relayouts else None
-        source = Source(sources[0].site, history, depth, prototype, rule.final, sources[0].in_unit, fragile)
+        source = Source(
+            sources[0].site, history, depth, prototype, rule.final, sources[0].in_unit, fragile, joins=joins
+        )
         size = len(self._terms)
         for i, right in enumerate(rights if isinstance(rights, tuple) else (rights,)):
             left = lefts[i % len(lefts)]

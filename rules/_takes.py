@@ -1,7 +1,6 @@
 """Moving a Take across an op, in either direction."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from eqsat_opt.egraph.build import scatter, take
 from eqsat_opt.egraph.roles import Role, aligned_operands, roles
@@ -28,10 +27,10 @@ def undoing(selection: Term) -> tuple[int, ...] | None:
     return undo
 
 
-def take_again(x: Term, axis: int, indices: Sequence[int], **notes: Any) -> Term:
+def take_again(x: Term, axis: int, indices: Sequence[int]) -> Term:
     """A Take of x, merged with x if that is a Take along the same axis."""
     if x.kind != "Take" or x["axis"] != axis:
-        return take(x, axis, indices, **notes)
+        return take(x, axis, indices)
     if tuple(indices) == undoing(x):
         return x.x
     return take(x.x, axis, [x["indices"][index] for index in indices])
@@ -41,7 +40,7 @@ def _channels(groups: Sequence[int], width: int) -> list[int]:
     return [group * width + place for group in groups for place in range(width)]
 
 
-def taken(op: Term, axis: int, indices: Sequence[int], **notes: Any) -> Term | None:
+def taken(op: Term, axis: int, indices: Sequence[int]) -> Term | None:
     """The op computing only the given indices of one axis of its result, if it treats them apart."""
     shape = op.resized(axis, len(indices))
 
@@ -50,7 +49,7 @@ def taken(op: Term, axis: int, indices: Sequence[int], **notes: Any) -> Term | N
         for position in positions:
             own = axis - (op.rank - args[position].rank)
             if own >= 0 and args[position].shape[own] == op.shape[axis]:
-                args[position] = take_again(args[position], own, indices, **notes)
+                args[position] = take_again(args[position], own, indices)
         return op.on(*args, shape=shape)
 
     if op.kind in WEIGHTED and axis == channel_axis(op):
@@ -63,7 +62,7 @@ def taken(op: Term, axis: int, indices: Sequence[int], **notes: Any) -> Term | N
         chosen = [index // outputs for index in indices[::outputs]]
         if list(indices) != _channels(chosen, outputs) or op.x.shape[1] != count * inputs:
             return None
-        x = take_again(op.x, 1, _channels(chosen, inputs), **notes)
+        x = take_again(op.x, 1, _channels(chosen, inputs))
         return with_taps(op, x, take(taps(op), 0, chosen), bias)
     if op.kind in WINDOWS:
         return taking(0) if axis == 0 or (axis == 1 and op.kind in POOLS) or is_pointwise(op) else None

@@ -52,15 +52,11 @@ def take_of_concat(selection: Term, concat: Term) -> Term | None:
     return None
 
 
-@rule(Op("Take", Op({*ROWS, *WINDOWS})), exact=True)
+@rule(Op("Take", Op({*ROWS, *WINDOWS})), exact=True, hoists=True)
 def take_first(selection: Term, op: Term) -> Term | None:
     """Gather(op(x), i) = op(Gather(x, i)), where the op treats that axis's indices apart and the rest go unused"""
     axis, indices = selection["axis"], selection["indices"]
-    # Each join of two tensors makes it likelier that other readers need all of the operand anyway.
-    joins = selection.attrs.get("joins", 0) - (sum(bool(arg) and not arg.is_constant for arg in op.args) > 1)
-    if "joins" not in selection.attrs or joins < 0 or 4 * len(indices) > 3 * static([op.shape[axis]])[0]:
-        return None
-    return taken(op, axis, indices, joins=joins)
+    return taken(op, axis, indices) if 4 * len(indices) <= 3 * static([op.shape[axis]])[0] else None
 
 
 @rule(Op("Take", Op(WEIGHTED)), exact=True)
@@ -75,6 +71,15 @@ def take_from_weights(selection: Term, op: Term) -> Term | None:
     ):
         return None
     return taken(op, axis, indices)
+
+
+@rule(Op("Take", Op([*UNARY, "Idiom"], Op(WEIGHTED))), exact=True, measured=True)
+def take_before_activation(selection: Term, activation: Term, op: Term) -> Term | None:
+    """Slice(f(x @ w)) = f(Slice(x @ w)), along output channels, so that each part of a Split gets its own product"""
+    axis, indices = selection["axis"], selection["indices"]
+    if axis != channel_axis(op) or not is_dense(op) or len(indices) >= static([op.shape[axis]])[0]:
+        return None
+    return None if "undo" in selection.attrs else taken(activation, axis, indices)
 
 
 @rule(Op(WEIGHTED, Op("Take")), exact=True)

@@ -2,6 +2,12 @@ from tests.rules.cases import each, rule_cases
 
 CASES = [
     *rule_cases(
+        "take-before-activation",
+        "float[N,3,4,W] x, float[6,3,1,1] w",
+        fires="a = Conv(x, w); s = Sigmoid(a); b = Mul(a, s); y1, y2 = Split<axis=1>(b)",
+        stays="a = Conv(x, w); b = Relu(a); y1, y2 = Split<axis=2>(b)",
+    ),
+    *rule_cases(
         "broadcasting-expands",
         "float[N,4,3,W] x, float[N,4,1,1] z",
         fires=["s = Shape(x); e = Expand(z, s); y = Mul(x, e)", "e = Expand(z, [3,1]); y = Sub(e, x)"],

@@ -532,5 +532,7 @@ THEMES = [
     [*VALUES, transpose, affine],
     KERNELS + VIEWS + [unary, affine, linear],
     KERNELS + IDIOMS,
-    SIZES + VIEWS + [binary, linear, pool, slice_, concat],
+    SIZES + VIEWS,
+    SIZES + PRODUCTS,
+    SIZES + DESCRIBED,
 ]

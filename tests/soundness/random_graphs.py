@@ -20,6 +20,7 @@ from eqsat_opt.rules import RULES
 from tests.soundness.builder import Builder
 from tests.soundness.hard_inputs import assert_agree_on_hard_inputs
 from tests.soundness.motifs import THEMES
+from tests.soundness.size_motifs import SIZES
 from tests.support import assert_equivalent, op_counts, random_feeds, run, session
 
 _REPLAYS_PER_RULE = 4
@@ -45,20 +46,21 @@ class RandomCosts:
         return Random(repr((self.seed, signature))).random()
 
 
-def _input_shape(g):
+def _input_shape(g, symbolic):
     rank, size = g.choice([2, 3, 3, 4, 4, 4, 4, 5]), g.choice([2, 3, 4, 4])
     shape = [size] * rank if g.chance(0.35) else [g.choice([1, 2, 3, 4, 4, 6, 8]) for _ in range(rank)]
     if g.chance(0.3):
         shape[0] = 1
     if g.chance(0.04):
         shape[g.randrange(rank)] = 0
-    for axis, name in ((0, "N"), (-2, "H"), (-1, "W")) if g.chance(0.35) else ():
+    for axis, name in ((0, "N"), (-2, "H"), (-1, "W")) if g.chance(0.9 if symbolic else 0.35) else ():
         shape[axis] = name if g.chance(0.6) else shape[axis]
     return shape
 
 
 def _grown(g):
-    theme, ends = g.choice(THEMES), [g.input(_input_shape(g))]
+    theme = g.choice(THEMES)
+    ends = [g.input(_input_shape(g, symbolic=SIZES[0] in theme))]
     length = g.randint(3, 8)
     for _ in range(5 * length):
         with g.attempt():
