@@ -218,6 +218,8 @@ def linear(x: Term, weight: Term, bias: Term = ABSENT) -> Term:
 
 
 def affine(x: Term, scale: Term = ABSENT, shift: Term = ABSENT) -> Term:
+    if x.is_constant:
+        return add(multiply(x, scale), shift)
     return Term("Affine", (x, trimmed(scale), trimmed(shift)), x.dtype, x.shape) if scale or shift else x
 
 

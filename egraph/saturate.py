@@ -290,9 +290,8 @@ class EGraph:
         self._answered.add(key)
         history = (*dict.fromkeys(name for name in earlier if name != rule.name), rule.name)
         fragile, prototype = any(source.fragile for source in sources), numbers[0] if rule.relayouts else None
-        source = Source(
-            sources[0].site, history, depth, prototype, rule.final, sources[0].in_unit, fragile, joins=joins
-        )
+        root = sources[0]
+        source = Source(root.site, history, depth, prototype, rule.final, root.in_unit, fragile, joins=joins)
         size = len(self._terms)
         for i, right in enumerate(rights if isinstance(rights, tuple) else (rights,)):
             left = lefts[i % len(lefts)]

@@ -74,13 +74,15 @@ def linear_is_conv(op: Term, position: int, how: View) -> Term | None:
 @rule(Op("Linear"), measured=True, final=True, respells=True)
 def rows_are_pixels(op: Term) -> Term | None:
     """x @ w = View(Conv(View(x), View(w))), with the rows of x as an image"""
-    # A list of rows, such as detected boxes, may be empty, and runtimes refuse an empty image.
-    if op.rank < 2 or not op.has_constant_parameters or (op.rank == 2 and not is_static(op.shape)):
+    if op.rank < 2 or not op.has_constant_parameters:
         return None
-    batch, *space = op.shape[:-1]
-    if op.rank != 4 and is_static(op.shape):
-        batch, space = 1, [batch, *space]
-    return _as_conv(op, batch, space if op.rank == 4 else (1, product(space)))
+    rows = op.shape[:-1]
+    if op.rank == 4 and not may_be_empty(rows[1:]):
+        return _as_conv(op, rows[0], rows[1:])
+    # A batch may be empty, so it takes the axes up to the last that may be. The rest are one long line.
+    cut = next(axis for axis in range(op.rank) if not may_be_empty(rows[axis:]))
+    line = product(rows[cut:])
+    return None if cut and line == 1 else _as_conv(op, product(rows[:cut]), (1, line))
 
 
 def _offsets(op: Term) -> list[Sequence[int]]:

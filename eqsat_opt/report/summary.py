@@ -39,6 +39,8 @@ class Searched:
     """Within the first e-graph."""
     extraction_limit: str | None
     passes: int
+    refused_matches: int
+    """By the budgets of the last saturation. With none, and no limit, it reached a fixpoint."""
 
 
 @dataclass(frozen=True)
@@ -139,4 +141,5 @@ def _searched(outcome: Outcome) -> Searched | None:
         return None
     first, last = outcome.passes[0], outcome.last_search.saturated
     limit = last.limit if outcome.job.settings.search == "saturate" else None
-    return Searched(first.search.saturated.growth, limit, first.plan.choice.gap, outcome.limit, len(outcome.passes))
+    growth, refused = first.search.saturated.growth, (outcome.last_search or first.search).saturated.refused
+    return Searched(growth, limit, first.plan.choice.gap, outcome.limit, len(outcome.passes), refused)

@@ -53,7 +53,8 @@ def rows(report: Report) -> Iterator[tuple[str, str]]:
     yield "Rules", _listed([f"{name} x{count}" for name, count in report.rules.items()]) or "none"
 
     if search := report.search:
-        end = f"stopped at the limit of {search.saturation_limit}" if search.saturation_limit else "fixpoint"
+        end = f"{search.refused_matches} matches beyond the budgets" if search.refused_matches else "fixpoint"
+        end = f"stopped at the limit of {search.saturation_limit}" if search.saturation_limit else end
         share = search.optimality_gap
         gap = "no bound on the gap" if share is None else f"optimality gap {share:.2%} within this e-graph"
         stop = f", stopped by the {search.extraction_limit}" if search.extraction_limit else ""

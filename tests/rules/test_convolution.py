@@ -15,9 +15,9 @@ CASES = [
     ),
     *rule_cases(
         "rows-are-pixels",
-        "float[N,5,4] x, float[4,3] w, float[4,3] z",
-        fires="y = MatMul(x, w)",
-        stays="y = MatMul(x, z)",
+        "float[N,5,4] x, float[4,3] w, float[4,3] z, float[N,H,5,4] groups, float[N,H,4] points",
+        fires=["y = MatMul(x, w)", "y = MatMul(groups, w)"],
+        stays=["y = MatMul(x, z)", "y = MatMul(points, w)"],
     ),
     *rule_cases(
         "sum-of-kernels",
