@@ -24,7 +24,7 @@ from eqsat_opt.rules._indices import (
     whole,
 )
 from eqsat_opt.shapes.algebra import atoms_under, formula_of
-from eqsat_opt.shapes.analysis import _Sizes as DerivedSizes
+from eqsat_opt.shapes.analysis import DerivedSizes
 from eqsat_opt.shapes.dims import Dim, evaluate, product
 
 _PRODUCTS = ("MatMul", "Linear")

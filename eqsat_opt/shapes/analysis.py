@@ -70,7 +70,7 @@ def lone_atoms(value: ir.Value) -> list[tuple[str, int, int]]:
     return [(d.atoms[0], axis, d.coefficient) for axis, d in dims if isinstance(d, Symbolic) and len(d.atoms) == 1]
 
 
-class _Sizes(dict[str, int]):
+class DerivedSizes(dict[str, int]):
     """Rules make sizes of their own from the model's, such as the number of tiles in an image."""
 
     def __missing__(self, name: str) -> int:
@@ -85,7 +85,7 @@ def typical_sizes(
     run: Callable[[list[str]], Sequence[npt.NDArray[Any]]],
 ) -> Sizes:
     """A value for every atom of an analysed model. `run` computes named values, if sizes depend on data."""
-    sizes = _Sizes()
+    sizes = DerivedSizes()
 
     def learn(name: str, size: int) -> None:
         size = sizes.setdefault(name, int(max(size, bounds(atom(name))[0])))  # A guess may be too small to run.
