@@ -1,35 +1,24 @@
 """A portable result goes on to other tools. What they match stays as it is, unless rewriting it gains much."""
 
-from collections.abc import Set
 from contextlib import suppress
-from functools import cache
-
-import onnx_ir as ir
+from dataclasses import replace
 
 from eqsat_opt.egraph.landmarks import attentions, layer_norms
-from eqsat_opt.model.graphs import file_bytes
-from eqsat_opt.pipeline.job import Job
-from eqsat_opt.pipeline.passes import Settled, chooser_for, settle
-from eqsat_opt.pipeline.search import Candidate, Space
+from eqsat_opt.pipeline.passes import Passes
 from eqsat_opt.prepare.demands import Unmet
 
 _WORTH_A_FUSION = 0.05
 """The share of the portable cost that a rewrite must save to be worth a fusion, which the formula can't see."""
 
 
-def settle_for_others(job: Job, model: ir.Model, space: Space, ceiling: int, frozen: Set[str | None]) -> Settled:
-    """As `settle`. It gives up the attentions first, and then the norms."""
-    if job.prices.measured:
-        return settle(job, model, space, ceiling, frozen)
-
-    @cache
-    def unhindered() -> Candidate:
-        return chooser_for(job, job.search(model, space), max(ceiling - file_bytes(model), 0)).best()
-
-    norms, attention = layer_norms(model.graph), attentions(model.graph)
+def sparing_landmarks(passes: Passes) -> Passes:
+    """Freezes the attentions and the norms, or else the norms, or else nothing. The first pass decides."""
+    if passes.job.prices.measured:
+        return passes
+    norms, attention = layer_norms(passes.model.graph), attentions(passes.model.graph)
     for kept in [attention + norms] * bool(attention) + [norms] * bool(norms):
+        sparing = replace(passes, frozen=passes.frozen | {node.outputs[0].name for node in kept})
         with suppress(Unmet):
-            settled = settle(job, model, space, ceiling, frozen | {node.outputs[0].name for node in kept})
-            if (unhindered().plan.portable >= (1 - _WORTH_A_FUSION) * settled.passes[-1].plan.portable).all():
-                return settled
-    return settle(job, model, space, ceiling, frozen)
+            if (passes.first_best.plan.portable >= (1 - _WORTH_A_FUSION) * sparing.first_best.plan.portable).all():
+                return sparing
+    return passes

@@ -3,8 +3,9 @@
 Saturation is bounded by budgets for each node of the model, so a search from its result may reach further.
 """
 
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Set
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -39,27 +40,44 @@ def chooser_for(job: Job, search: Search, growth: int, first: Chooser | None = N
     return Chooser(search, offers, costs, settings.make_extractor(), growth, settings.max_memory, first)
 
 
-def settle(job: Job, model: ir.Model, space: Space, ceiling: int, frozen: Collection[str | None] = ()) -> Settled:
-    """`ceiling` is the most bytes that the file may take. The nodes that give `frozen` values stay as they are."""
-    passes: list[Candidate] = []
-    first, limit = None, None
-    for _ in range(_MOST_PASSES[job.settings.search]):
-        sites = {site for site, node in enumerate(model.graph) if any(value.name in frozen for value in node.outputs)}
-        search = job.search(model, replace(space, frozen=sites))
-        chooser = chooser_for(job, search, max(ceiling - file_bytes(model), 0), first)
-        first, best = first or chooser, chooser.best()
-        limit = best.plan.limit
-        is_new = not same_nodes(passes[-1].model if passes else model, best.model)
-        if is_new or not passes:
-            passes.append(best)
-        if not is_new or limit or (search.saturated.limit and job.settings.search == "saturate"):
-            break
-        model = job.simplified(best.model)
-        Names.reserve(search.model, model)
-        if file_bytes(model) > ceiling:
-            limit = GROWTH_LIMIT
-            break
-    else:
-        limit = "pass limit"
-    assert first
-    return Settled(passes, first, search, limit)
+@dataclass(frozen=True)
+class Passes:
+    """The passes from an analysed model. The nodes that give `frozen` values stay as they are."""
+
+    job: Job
+    model: ir.Model
+    space: Space
+    ceiling: int
+    """The most bytes that the file may take."""
+    frozen: Set[str | None] = frozenset()
+
+    @cached_property
+    def first_best(self) -> Candidate:
+        return self._first.best()
+
+    def settle(self) -> Settled:
+        passes, search = [self.first_best], self._first.search
+        limit, is_new = self.first_best.plan.limit, not same_nodes(self.model, self.first_best.model)
+        is_greedy = self.job.settings.search == "greedy"
+        while is_new and not limit and (is_greedy or not search.saturated.limit):
+            model = self.job.simplified(passes[-1].model)
+            Names.reserve(search.model, model)
+            if len(passes) == _MOST_PASSES[self.job.settings.search]:
+                limit = "pass limit"
+            elif file_bytes(model) > self.ceiling:
+                limit = GROWTH_LIMIT
+            else:
+                best = self._chooser(model, self._first).best()
+                search, limit = best.search, best.plan.limit
+                if is_new := not same_nodes(passes[-1].model, best.model):
+                    passes.append(best)
+        return Settled(passes, self._first, search, limit)
+
+    @cached_property
+    def _first(self) -> Chooser:
+        return self._chooser(self.model)
+
+    def _chooser(self, model: ir.Model, first: Chooser | None = None) -> Chooser:
+        sites = {site for site, node in enumerate(model.graph) if any(v.name in self.frozen for v in node.outputs)}
+        search = self.job.search(model, replace(self.space, frozen=sites))
+        return chooser_for(self.job, search, max(self.ceiling - file_bytes(model), 0), first)

@@ -14,6 +14,7 @@ from eqsat_opt.pipeline.choice import NOISE, Chooser, is_rewritten, mean
 from eqsat_opt.pipeline.job import Job
 from eqsat_opt.pipeline.parts import parts
 from eqsat_opt.pipeline.search import Candidate
+from eqsat_opt.runtimes.onnx_runtime import OnnxRuntime
 from eqsat_opt.runtimes.reference import CannotRun, Feeds, refusals, run, staged
 from eqsat_opt.runtimes.timing import Timing, in_sequence, time_points
 
@@ -70,13 +71,15 @@ class Race(NamedTuple):
 def race(job: Job, favourite: Candidate, chooser: Chooser, promised: Floats) -> Race:
     """`promised` is the favourite's predicted speed-up at each point. If it disappoints, `chooser` gives rivals."""
     field, rough_micros = [favourite], float(favourite.plan.micros.sum())
+    input_may_win = not job.objections(job.baseline)  # A demand that it breaks may need any rewrite.
+    if input_may_win and not isinstance(job.prices.runtime, OnnxRuntime):  # Other runtimes' prices are rougher.
+        field = _distinct([favourite, chooser.portable()])
     before, *laps = _timed(job, field, rough_micros)
     shortfall = 1 / laps[0].speedups - 1 / promised - _CALL_MICROS / before.micros
-    input_may_win = not job.objections(job.baseline)  # A demand that it breaks may need any rewrite.
     if input_may_win and (laps[0].losses.any() or shortfall.max() > _SHORTFALL):
         stress = np.where(laps[0].losses, _STRESS, 1.0)
         rivals = [chooser.best(is_rewritten), chooser.portable(), _without_losers(job, chooser, stress)]
-        field = list({(each.search, each.key): each for each in (*rivals, favourite)}.values())
+        field = _distinct([favourite, *rivals])
         before, *laps = _timed(job, field, rough_micros)
 
     entries = [entry for entry in zip(field, laps, strict=True) if not (input_may_win and entry[1].losses.any())]
@@ -91,6 +94,13 @@ def input_runs(job: Job) -> bool:
     except CannotRun:
         return False
     return True
+
+
+def _distinct(candidates: Sequence[Candidate]) -> list[Candidate]:
+    found: dict[Hashable, Candidate] = {}
+    for candidate in candidates:
+        found.setdefault((candidate.search, candidate.key), candidate)
+    return list(found.values())
 
 
 def _without_losers(job: Job, chooser: Chooser, stress: Floats) -> Candidate:

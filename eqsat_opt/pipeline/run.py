@@ -15,8 +15,9 @@ from eqsat_opt.model.graphs import file_bytes
 from eqsat_opt.pipeline.bodies import Bodies
 from eqsat_opt.pipeline.choice import Chooser
 from eqsat_opt.pipeline.job import Job
-from eqsat_opt.pipeline.neighbours import settle_for_others
+from eqsat_opt.pipeline.neighbours import sparing_landmarks
 from eqsat_opt.pipeline.outcome import Outcome
+from eqsat_opt.pipeline.passes import Passes
 from eqsat_opt.pipeline.race import input_runs, race
 from eqsat_opt.pipeline.verification import is_clean, retreat_from, verify, verify_input
 from eqsat_opt.prepare.bodies import Body, has_bodies, rewrite_control_flow, rewrite_functions
@@ -89,7 +90,7 @@ def _search(outcome: Outcome) -> Chooser:
     job = outcome.job
     space, frozen = job.space, frozenset[str | None]()
     for _ in range(_ATTEMPTS):
-        settled = settle_for_others(job, outcome.simplified, space, outcome.ceiling, frozen)
+        settled = sparing_landmarks(Passes(job, outcome.simplified, space, outcome.ceiling, frozen)).settle()
         result = verify(job, settled.passes) if job.settings.check else None
         if result is None or is_clean(result):
             outcome.passes, outcome.last_search, outcome.check = settled.passes, settled.last, result
