@@ -56,13 +56,13 @@ def with_bodies(job: Job, model: ir.Model, plan: Plan) -> Prediction:
     micros, estimated = plan.micros.copy(), plan.costs.total().estimated
     if has_bodies(model):
         bodies = Bodies(job, model := job.simplified(model))
-        for body in lifted_bodies(model):
+        for body, count in lifted_bodies(model):
             inner, runs = bodies.job(body)
             if runs.any():
                 analysed = inner.simplified(body.model)
                 each = with_bodies(inner, analysed, plan_as_written(inner, analysed))
-                micros[runs > 0] += runs[runs > 0] * each.micros
-                estimated[runs > 0] += runs[runs > 0] * each.estimated
+                micros[runs > 0] += count * runs[runs > 0] * each.micros
+                estimated[runs > 0] += count * runs[runs > 0] * each.estimated
     return Prediction(plan, micros, estimated)
 
 

@@ -61,16 +61,23 @@ def has_bodies(model: ir.Model) -> bool:
     return any(_is_control_flow(node) or node.op_identifier() in model.functions for node in model.graph)
 
 
-def lifted_bodies(model: ir.Model) -> Iterator[Body]:
-    """What the main graph's nodes run, once for each node. Outer weights stay constants. Nothing may change them."""
+def lifted_bodies(model: ir.Model) -> Iterator[tuple[Body, int]]:
+    """What the main graph's nodes run, and how many of them run it alike. Outer weights stay constants."""
     inference = infer_shapes(model)
-    places = list(_control_flow(model, inference, lambda value: constant_of(value) is None))
+    places = [[place] for place in _control_flow(model, inference, lambda value: constant_of(value) is None)]
+    calls = defaultdict(list)
     for node in model.graph:
+        if function := model.functions.get(node.op_identifier()):
+            operands = (inference.known(value) for value in node.inputs if value)
+            calls[function.identifier(), *((known.dtype, known.shape) for known in operands)].append(node)
+    for nodes in calls.values():
+        function = model.functions[nodes[0].op_identifier()]
         with suppress(*NO_ANSWER):
-            if function := model.functions.get(node.op_identifier()):
-                site = list(map(inference.enter_function(node).known, function.inputs))
-                places.append(_Place(function.graph, node, None, function.inputs, [site], function.opset_imports))
-    return filter(None, (_lifted(model, place) for place in places))
+            sites = [list(map(inference.enter_function(nodes[0]).known, function.inputs))]
+            places.append(
+                [_Place(function.graph, n, None, function.inputs, sites, function.opset_imports) for n in nodes]
+            )
+    return ((body, len(alike)) for alike in places if (body := _lifted(model, alike[0])))
 
 
 def rewrite_functions(model: ir.Model, rewrite: Rewrite) -> None:

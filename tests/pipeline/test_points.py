@@ -12,7 +12,7 @@ from eqsat_opt.costs.portable import formula
 from eqsat_opt.costs.signature import Price
 from eqsat_opt.report.text import rows
 from tests.pipeline.test_choice import Costs
-from tests.support import model
+from tests.support import model, parse
 
 POOLED = model(
     "(float[N,16,32,32] x) => (float[N,16,16,16] y)",
@@ -113,3 +113,15 @@ def test_a_loop_costs_its_body_each_time_round():
         eqsat_opt.predict(before, cost_model=OnlyTanh(), input_data={"n": np.array(n), "x": x}) for n in (1, 7)
     )
     assert often == pytest.approx(7 * once) != 0
+
+
+def test_each_call_of_a_function_is_priced():
+    def calling(body):
+        return parse(f"""<ir_version: 8, opset_import: ["": 17, "own": 1]> g (float[300,64] x) => (float[300,64] y)
+            {{ {body} }} <domain: "own", opset_import: ["": 17]> f (a) => (b) {{ b = Tanh(a) }}""")
+
+    once, twice = (
+        eqsat_opt.predict(calling(b), target="portable") for b in ("y = own.f(x)", "t = own.f(x) y = own.f(t)")
+    )
+    assert twice == pytest.approx(2 * once)
+    assert once > eqsat_opt.predict(calling("y = Tanh(x)"), target="portable")
