@@ -49,11 +49,14 @@ class Demands:
         """The nodes of an analysed model that break a demand."""
         found = {}
         for node in (node for graph in all_graphs(model) for node in graph) if self.limits_ops else ():
-            ranks = (len(shape_of(value) or ()) for value in (*node.inputs, *node.outputs) if value)
+            ranks = {value: len(shape_of(value) or ()) for value in (*node.inputs, *node.outputs) if value}
             # Where a Constant is left, in a function, it is a weight and no work for the back end.
             is_weight = node.op_type == "Constant" and "Constant" not in self.forbid
-            if not is_weight and (objection := self.objection(kind_of(node), max(ranks, default=0))):
+            if not is_weight and (objection := self.objection(kind_of(node), max(ranks.values(), default=0))):
                 found[node] = objection
+                for value in (*model.graph.inputs, *model.graph.outputs) if not self.bars(kind_of(node)) else ():
+                    if self.objection(kind_of(node), ranks.get(value, 0)):
+                        found[node] = f"{objection}, which is how the model declares {value.name!r}"
         return found
 
 

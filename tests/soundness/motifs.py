@@ -8,6 +8,7 @@ from onnx import helper
 from eqsat_opt.ops import BROADCASTING, REDUCTIONS, SOFTMAXES, UNARY
 from tests.soundness.builder import require
 from tests.soundness.kernel_motifs import KERNELS
+from tests.soundness.lowering_motifs import LOWERED
 from tests.soundness.product_motifs import PRODUCT_CHAINS
 from tests.soundness.size_motifs import SIZES
 from tests.soundness.value_motifs import VALUES
@@ -535,4 +536,6 @@ THEMES = [
     SIZES + VIEWS,
     SIZES + PRODUCTS,
     SIZES + DESCRIBED,
+    [*LOWERED, transpose, unary, binary],
+    SIZES + VIEWS + [binary, linear, pool, slice_, concat],
 ]

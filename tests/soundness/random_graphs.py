@@ -94,6 +94,8 @@ def _settings(g, model, seed):
         settings["forbid"] = [g.choice([*op_counts(model), "Transpose", "Reshape", "Gather", "Slice"])]
     if g.chance(0.1):
         settings["max_rank"] = 4
+    if g.chance(0.15):
+        settings["opset"] = g.randint(7, g.opset)
     return settings | {"exact": g.chance(0.1), "rewrite_float16": g.chance()}
 
 
@@ -112,7 +114,7 @@ def check_seed(seed):
     try:
         result = eqsat_opt.optimize(before, check=False, **settings)
     except eqsat_opt.EqsatError as error:
-        if "meets the demands" in str(error) and settings.keys() & {"forbid", "max_rank"}:
+        if "meets the demands" in str(error) and settings.keys() & {"forbid", "max_rank", "opset"}:
             return set(), set()
         raise
     candidate, replayed = result.outcome.passes[0], Counter()
