@@ -15,8 +15,7 @@ from eqsat_opt.model.graphs import (
     subgraphs,
 )
 from eqsat_opt.model.interface import declared
-from eqsat_opt.ops import QUANTIZERS as QUANTIZERS
-from eqsat_opt.ops import schema_of
+from eqsat_opt.ops import QUANTIZERS, schema_of
 from eqsat_opt.prepare.clutter import Clutter
 from eqsat_opt.prepare.demands import NO_DEMANDS, Demands
 from eqsat_opt.prepare.folding import Folder

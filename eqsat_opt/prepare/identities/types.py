@@ -52,4 +52,5 @@ def quantize(g: Draft, x: Value, scale: Value, zero: Value | None = None) -> Val
     require(dtype in _NARROW_INTEGERS)
     steps = g.Round(g.Div(g.cast(x, _TYPES.FLOAT), _parameter(g, x, scale)))
     steps = g.Add(steps, _parameter(g, x, zero)) if zero else steps
-    return g.cast(g.Clip(steps, int(dtype.min), int(dtype.max)), dtype)
+    least = int(dtype.min)  # Runtimes give it for a NaN too.
+    return g.cast(g.Where(g.Greater(steps, least), g.Min(steps, int(dtype.max)), least), dtype)
