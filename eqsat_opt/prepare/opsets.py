@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from eqsat_opt.ops import CONTROL_FLOW, REDUCTIONS, SOFTMAXES
+from eqsat_opt.ops import BROADCASTING, CONTROL_FLOW, REDUCTIONS, SOFTMAXES
 from eqsat_opt.prepare.draft import END, Draft, Identity, Results, Value, require
 from eqsat_opt.shapes.algebra import may_be_empty
 from eqsat_opt.shapes.dims import divide, product
@@ -50,6 +50,8 @@ def _by_schemas(opset: int, g: Draft, *operands: Value | None) -> Results:
     """Newer operands were attributes, and newer attributes must have their defaults."""
     new, old = onnx.defs.get_schema(g.kind, g.opset), required(schema_at(g.kind, opset))
     require_types(g, opset)
+    if opset < 7 and g.kind in (*BROADCASTING, "Gemm"):
+        require(g.kind != "Gemm" and _same_shapes(g), "broadcasts, which came in opset 7")
     changes: dict[str, Any] = {}
     for name in g.node.attributes.keys() - old.attributes.keys():
         value, default = g.attribute(name), new.attributes[name].default_value

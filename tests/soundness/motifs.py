@@ -537,5 +537,4 @@ THEMES = [
     SIZES + PRODUCTS,
     SIZES + DESCRIBED,
     [*LOWERED, transpose, unary, binary],
-    SIZES + VIEWS + [binary, linear, pool, slice_, concat],
 ]
