@@ -141,5 +141,5 @@ def _searched(outcome: Outcome) -> Searched | None:
         return None
     first, last = outcome.passes[0], outcome.last_search.saturated
     limit = last.limit if outcome.job.settings.search == "saturate" else None
-    growth, refused = first.search.saturated.growth, (outcome.last_search or first.search).saturated.refused
+    growth, refused = first.search.saturated.growth, last.refused
     return Searched(growth, limit, first.plan.choice.gap, outcome.limit, len(outcome.passes), refused)
