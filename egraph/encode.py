@@ -1,6 +1,6 @@
 """A graph as terms. Each node is also kept as it came, so that the input is always among the choices."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -92,6 +92,21 @@ def _product_under(add: ir.Node) -> ir.Node | None:
     return None
 
 
+def _misjudged_sites(graph: ir.Graph) -> set[int]:
+    """Those after a PRelu whose slope enlarges its result. ONNX Runtime accepts that, but ONNX infers other shapes.
+
+    Its checker could then refuse any new node there.
+    """
+    values: set[ir.Value] = set()
+    sites = set()
+    for site, node in enumerate(graph):
+        enlarges = node.op_type == "PRelu" and (x := node.inputs[0]) and shape_of(x) != shape_of(node.outputs[0])
+        if enlarges or not values.isdisjoint(node.inputs):
+            values.update(node.outputs)
+            sites.add(site)
+    return sites
+
+
 class _Encoder:
     def __init__(self, model: ir.Model, egraph: EGraph, frozen: Container[int]) -> None:
         self.result, self.egraph, self.frozen = Encoded(model), egraph, frozen
@@ -168,8 +183,9 @@ class _Encoder:
         self.define(value, None if site in self.frozen else meaning, as_written[value], source)
 
 
-def encode(model: ir.Model, egraph: EGraph, frozen: Container[int] = ()) -> Encoded:
+def encode(model: ir.Model, egraph: EGraph, frozen: Collection[int] = ()) -> Encoded:
     """The nodes at the `frozen` indices are opaque, so they stay as they are."""
+    frozen = {*frozen, *_misjudged_sites(model.graph)}
     encoder = _Encoder(model, egraph, frozen)
     idioms = find_idioms(model.graph) if encoder.result.opset >= 7 else {}
     whole = [

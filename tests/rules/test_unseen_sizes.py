@@ -28,6 +28,11 @@ def test_sizes_computed_in_floats_round_as_before(body):
         np.testing.assert_array_equal(run(after, feeds), run(before, feeds))
 
 
+def test_nodes_stay_where_onnx_and_the_runtime_disagree_on_shapes():
+    before = model("float[2,3] x, float w", "p = PRelu(w, x); a = Mul(p, 2.0); y = Mul(a, 3.0)")
+    assert op_counts(eqsat_opt.optimize(before, target="portable", check=False).to_proto())["Mul"] == 2
+
+
 def test_scales_still_fold_into_a_network_before_a_step():
     body = "h = MatMul(x, w); r = Relu(h); a = MatMul(r, w); b = Mul(a, 255.0); y = Cast<to=2>(b)"
     result = eqsat_opt.optimize(model("float[4,16] x, float[16,16] w", body), target="portable", check=False)
