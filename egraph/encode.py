@@ -92,6 +92,13 @@ def _product_under(add: ir.Node) -> ir.Node | None:
     return None
 
 
+def _enlarges(node: ir.Node) -> bool:
+    if node.op_type != "PRelu" or node.inputs[0] is None:
+        return False
+    x, y = shape_of(node.inputs[0]) or (), shape_of(node.outputs[0]) or ()
+    return len(x) < len(y) or any(old == 1 != new for old, new in zip(x, y, strict=False))
+
+
 def _misjudged_sites(graph: ir.Graph) -> set[int]:
     """Those after a PRelu whose slope enlarges its result. ONNX Runtime accepts that, but ONNX infers other shapes.
 
@@ -100,8 +107,7 @@ def _misjudged_sites(graph: ir.Graph) -> set[int]:
     values: set[ir.Value] = set()
     sites = set()
     for site, node in enumerate(graph):
-        enlarges = node.op_type == "PRelu" and (x := node.inputs[0]) and shape_of(x) != shape_of(node.outputs[0])
-        if enlarges or not values.isdisjoint(node.inputs):
+        if _enlarges(node) or not values.isdisjoint(node.inputs):
             values.update(node.outputs)
             sites.add(site)
     return sites
