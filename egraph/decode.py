@@ -14,7 +14,6 @@ from eqsat_opt.egraph.views import View, argsort, is_static, static
 from eqsat_opt.ops import BROADCASTING, OWN_ROWS, ROWS, SKIP_NORMS, SOFTMAXES, kind_of, row_at
 from eqsat_opt.shapes.dims import Dim, divide, product
 
-_JOINS = 4
 _SEVERAL_OUTPUTS = ("Split", "TopK", "DynamicQuantizeLinear", *SKIP_NORMS)
 
 
@@ -26,8 +25,6 @@ class Node:
     outputs: Sequence[Term]
     """For the types."""
     opset: int
-    notes: dict[str, int]
-    """For a Take of the first operand."""
     places: Sequence[int]
     """Where the outputs stand among the op's, some of which may be omitted."""
 
@@ -83,8 +80,7 @@ def decode(node: ir.Node, args: Sequence[Term], outputs: Sequence[Term], opset: 
     if any(arg and (arg.dtype == ir.DataType.UNDEFINED or (0 in arg.shape and arg.rank > 1)) for arg in args):
         return ()
     attrs.pop("consumed_inputs", None)
-    sole = node.inputs[0] is not None and len(node.inputs[0].uses()) == 1
-    operands = Node(kind, list(args), attrs, outputs, opset, {"joins": _JOINS} if sole else {}, places)
+    operands = Node(kind, list(args), attrs, outputs, opset, places)
     terms = decoder(operands) if _lift(operands) else None
     return () if terms is None else [terms] if isinstance(terms, Term) else terms
 
@@ -299,7 +295,7 @@ def _slice(node: Node) -> Decoded:
         if not changed:
             return node.x
         if len(changed) == 1 and len(picks[changed[0]]) <= MAX_INDICES:
-            return build.take(node.x, changed[0], picks[changed[0]], **node.notes)
+            return build.take(node.x, changed[0], picks[changed[0]])
     if node.opset < 10:
         return node.term(node.x, *(build.literal(node.attrs.pop(name)) for name in ("starts", "ends")))
     return node.term()
@@ -335,7 +331,7 @@ def _gather(node: Node) -> Decoded:
     if indices.is_constant and isinstance(size, int) and static(flat.shape)[0] <= MAX_INDICES:
         entries = flat.array()
         if np.all((-size <= entries) & (entries < size)) and not x.is_constant:
-            taken = build.take(x, axis, (entries % size).tolist(), **node.notes, index_shape=indices.shape)
+            taken = build.take(x, axis, (entries % size).tolist(), index_shape=indices.shape)
             return build.reshape(taken, node.y.shape)
     return build.reshape(
         node.term(x, flat, index_shape=indices.shape).on(shape=x.resized(axis, flat.shape[0])), node.y.shape

@@ -24,6 +24,8 @@ _FORMULA_OPS = {
     "min": ["Min"],
     "max": ["Max"],
     "broadcast": ["Equal", "Where"],
+    "if": ["Equal", "Where"],
+    "within": [],
 }
 
 
