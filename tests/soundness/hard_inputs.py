@@ -31,8 +31,7 @@ def _peak(arrays):
 
 def assert_agree_on_hard_inputs(before, after, feeds, seed, tolerance, has_tiles):
     """`has_tiles` says that a Conv became a fast one, which may spread a NaN over its neighbourhood."""
-    rng, result = np.random.default_rng(seed), session(after)
-    names = [output.name for output in before.graph.output]
+    rng, original, result = np.random.default_rng(seed), session(before), session(after)
     is_half = any(x.dtype == np.float16 for x in feeds.values())
     trials = [] if is_half else list(_finite_feeds(feeds, rng))  # Sums of pixels are beyond float16.
     if not has_tiles and _ORDER_DECIDES.isdisjoint(op_counts(before)):
@@ -41,8 +40,9 @@ def assert_agree_on_hard_inputs(before, after, feeds, seed, tolerance, has_tiles
         values = hard | all_values(before, hard)
         # An output carries the rounding of the larger values before it, but for those far out of scale.
         noise = 1e-5 * _peak(x for x in values.values() if _peak([x]) < 1e7)
-        for name, actual in zip(names, result.run(None, hard), strict=True):
-            expected = values[name].astype(float)
+        # Not from `values`: a float16 value is rounded only where it is an output.
+        for output, actual in zip(original.run(None, hard), result.run(None, hard), strict=True):
+            expected = output.astype(float)
             finite = np.isfinite(expected)
             np.testing.assert_allclose(
                 actual.astype(float)[finite],
