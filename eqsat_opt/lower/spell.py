@@ -1,6 +1,7 @@
 """The ways to write a term in ONNX, at the model's opset. This undoes `decode.py`."""
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 import onnx_ir as ir
 
@@ -11,6 +12,7 @@ from eqsat_opt.egraph.terms import ABSENT, Term
 from eqsat_opt.egraph.views import is_static, progression, static
 from eqsat_opt.ops import BROADCASTING, SOFTMAXES, row_at
 from eqsat_opt.shapes.algebra import may_be_empty
+from eqsat_opt.shapes.dims import Dim
 
 Speller = Callable[[Term, Dialect], Iterator[Term]]
 _SPELLERS: dict[str, Speller] = {}
@@ -112,9 +114,20 @@ def _resize(term: Term, dialect: Dialect) -> Iterator[Term]:
     yield root
 
 
+@lru_cache(maxsize=16)
+def _fixed_sizes(parts: tuple[tuple[ir.DataType, Dim], ...]) -> Term | None:
+    """Each of a Split's outputs asks, and there may be thousands."""
+    sizes = [size for _, size in parts]
+    return literal(sizes) if is_static(sizes) else None
+
+
 @_spells("Split")
 def _split(term: Term, dialect: Dialect) -> Iterator[Term]:
-    root, sizes = _plain(term, dialect), [size for _, size in term["parts"]]
+    root = _plain(term, dialect)
+    if dialect.opset >= 13 and len(root.args) == 1 and (fixed := _fixed_sizes(term["parts"])):
+        yield root if "num_outputs" in root.attrs else root.on(term.x, fixed)
+        return
+    sizes = [size for _, size in term["parts"]]
     are_equal = len(set(sizes)) == 1 and not is_static(sizes)
     if len(root.args) > 1 or "num_outputs" in root.attrs or (dialect.opset < 18 and are_equal):
         yield root
