@@ -10,6 +10,7 @@ from eqsat_opt.egraph.views import is_static, static
 from eqsat_opt.lower.emit import Recipe
 from eqsat_opt.lower.offers import Offer
 from eqsat_opt.model.graphs import NODE_BYTES
+from eqsat_opt.shapes.dims import Sizes
 
 
 class Footprint(NamedTuple):
@@ -20,6 +21,13 @@ class Footprint(NamedTuple):
 def footprint(offers: Sequence[Offer]) -> Footprint:
     stored = file_bytes([recipe for offer in offers for recipe in offer.recipes])
     return Footprint(stored, stored + sum(map(copied_bytes, offers)))
+
+
+def working_bytes(offers: Sequence[Offer], points: Sequence[Sizes]) -> int:
+    """The least that a run needs beside the weights: the tensors of its largest kernel."""
+    templates = {launch.template for offer in offers for launch in offer.launches}
+    tensors = (template.at(sizes).tensors for template in templates for sizes in points)
+    return max((sum(nbytes(tensor) for tensor in each if not tensor.constant) for each in tensors), default=0)
 
 
 def file_bytes(recipes: Sequence[Recipe]) -> int:

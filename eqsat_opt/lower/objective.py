@@ -8,6 +8,7 @@ count of kernels, and then for the graph as it came.
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import sqrt
 
 import numpy as np
 
@@ -25,7 +26,8 @@ _KERNEL_MICROS = 2.0
 _NEW_OP_MICROS = 0.01
 _LEAST_BYTE_PRICE = 1e-6
 """Microseconds. While a plan takes too many bytes, their price rises from here."""
-_MOST_BYTE_PRICES = 12
+_MOST_BYTE_PRICES = 9
+_BISECTIONS = 3
 _SHARED_BYTES = 256
 """Smaller constants are not worth an e-class of their own."""
 
@@ -91,14 +93,18 @@ class Objective:
 
     def minimize(self, extractor: Extractor, room: Footprint = Footprint()) -> Plan:  # noqa: B008
         """The cheapest plan that fits the room."""
-        byte_prices = Footprint(0, 0)
+        prices = too_low = Footprint(0, 0)
         for _ in range(_MOST_BYTE_PRICES):
-            plan = self._solve(extractor, byte_prices)
-            excess = [taken > most for taken, most in zip(footprint(plan.offers), room, strict=True)]
-            if not any(excess):
+            if not any(excess := _excess(plan := self._solve(extractor, prices), room)):
                 break
-            rising = zip(byte_prices, excess, strict=True)
-            byte_prices = Footprint(*(max(4 * each, _LEAST_BYTE_PRICE) if over else each for each, over in rising))
+            too_low, rising = prices, zip(prices, excess, strict=True)
+            prices = Footprint(*(max(8 * each, _LEAST_BYTE_PRICE) if over else each for each, over in rising))
+        for _ in range(_BISECTIONS if any(too_low) else 0):  # The lowest price that is enough gives up the least.
+            middle = Footprint(*(sqrt(low * high) or high for low, high in zip(too_low, prices, strict=True)))
+            if any(_excess(cheaper := self._solve(extractor, middle), room)):
+                too_low = middle
+            else:
+                plan, prices = cheaper, middle
         return plan
 
     def problem(self, byte_prices: Footprint = Footprint(0, 0)) -> tuple[Problem, list[Hashable]]:  # noqa: B008
@@ -143,6 +149,10 @@ class Objective:
         for goal in goals:
             key = self._family[goal.eclass] if isinstance(goal, Goal) and goal.eclass >= 0 else goal
             yield numbers.setdefault(key, len(numbers))
+
+
+def _excess(plan: Plan, room: Footprint) -> list[bool]:
+    return [taken > most for taken, most in zip(footprint(plan.offers), room, strict=True)]
 
 
 def _new_ops(recipe: Recipe) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from eqsat_opt.extract.ilp import IlpExtractor
 from eqsat_opt.extract.problem import Extractor
 from eqsat_opt.lower.emit import Recipe
-from eqsat_opt.lower.footprint import Footprint, file_bytes, footprint
+from eqsat_opt.lower.footprint import Footprint, file_bytes, footprint, working_bytes
 from eqsat_opt.lower.objective import Blocked, Objective, Plan
 from eqsat_opt.lower.offers import Offer, Offers
 from eqsat_opt.lower.pricing import Costs, Floats
@@ -122,10 +122,11 @@ class Chooser:
     def _room(self) -> Footprint:
         originals = [recipe for recipe in self.offers.ways.computations if recipe.spelling.is_original]
         room = Footprint(file=file_bytes(originals) + self.growth)
-        if not self._is_measured or (before := (self.first or self).unchanged) is None:
+        first = self.first or self
+        if not self._is_measured or (before := first.unchanged) is None:
             return room
-        loaded = footprint(before.offers).loaded
-        return room._replace(loaded=max(self.max_memory * loaded, loaded + _FREE_LOADED_BYTES))
+        loaded, working = footprint(before.offers).loaded, working_bytes(before.offers, first.search.sizes)
+        return room._replace(loaded=loaded + max((self.max_memory - 1) * (loaded + working), _FREE_LOADED_BYTES))
 
 
 def _changes_only_views(offer: Offer) -> bool:

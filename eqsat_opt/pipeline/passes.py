@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from eqsat_opt.lower.objective import GROWTH_LIMIT
+from eqsat_opt.lower.objective import GROWTH_LIMIT, MEMORY_LIMIT
 from eqsat_opt.lower.offers import make_offers
 from eqsat_opt.lower.pricing import price
 from eqsat_opt.model.graphs import Names, file_bytes, same_nodes
@@ -59,7 +59,7 @@ class Passes:
         passes, search = [self.first_best], self._first.search
         limit, is_new = self.first_best.plan.limit, not same_nodes(self.model, self.first_best.model)
         is_greedy = self.job.settings.search == "greedy"
-        while is_new and not limit and (is_greedy or not search.saturated.limit):
+        while is_new and limit in (None, MEMORY_LIMIT) and (is_greedy or not search.saturated.limit):
             model = self.job.simplified(passes[-1].model)
             Names.reserve(search.model, model)
             if len(passes) == _MOST_PASSES[self.job.settings.search]:
@@ -68,7 +68,7 @@ class Passes:
                 limit = GROWTH_LIMIT
             else:
                 best = self._chooser(model, self._first).best()
-                search, limit = best.search, best.plan.limit
+                search, limit = best.search, best.plan.limit or limit
                 if is_new := not same_nodes(passes[-1].model, best.model):
                     passes.append(best)
         return Settled(passes, self._first, search, limit)

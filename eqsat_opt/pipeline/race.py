@@ -19,7 +19,7 @@ from eqsat_opt.runtimes.reference import CannotRun, Feeds, refusals, run, staged
 from eqsat_opt.runtimes.timing import Timing, in_sequence, time_points
 
 _SHORTFALL = 0.08
-"""The share of the input's latency by which a graph must miss its prediction to make its rewrites suspect."""
+"""The share of the input's latency by which a graph must surely miss its prediction to make its rewrites suspect."""
 _MOST_SUSPECTS = 4
 _STRESS = 16.0
 """How much more a point counts once the favourite has lost there."""
@@ -75,7 +75,8 @@ def race(job: Job, favourite: Candidate, chooser: Chooser, promised: Floats) -> 
     if input_may_win and not isinstance(job.prices.runtime, OnnxRuntime):  # Other runtimes' prices are rougher.
         field = _distinct([favourite, chooser.portable()])
     before, *laps = _timed(job, field, rough_micros)
-    shortfall = 1 / laps[0].speedups - 1 / promised - _CALL_MICROS / before.micros
+    at_best = np.array([timing.speedup.high for timing in laps[0].timings])
+    shortfall = 1 / at_best - 1 / promised - _CALL_MICROS / before.micros
     if input_may_win and (laps[0].losses.any() or shortfall.max() > _SHORTFALL):
         stress = np.where(laps[0].losses, _STRESS, 1.0)
         rivals = [chooser.best(is_rewritten), chooser.portable(), _without_losers(job, chooser, stress)]
