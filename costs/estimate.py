@@ -20,8 +20,8 @@ _NEAR_DOUBT = 0.06
 _BLIND_DOUBT = 1.0
 
 
-def family(signature: Signature) -> Hashable:
-    """Signatures are estimated only from others of their family."""
+def group(signature: Signature) -> Hashable:
+    """Signatures are estimated only from others of their group."""
     if signature.op_types[0] in PRODUCTS:  # What is fused in after a product hardly changes it.
         return None, signature.op_types[:1]
     return signature.crossing, signature.op_types
@@ -47,8 +47,8 @@ def baseline(signature: Signature) -> float:
     return formula(signature)
 
 
-class Family:
-    """The measured signatures of one family."""
+class Group:
+    """The measured signatures of one group."""
 
     def __init__(self, entries: Mapping[Signature, Sequence[Price]]) -> None:
         self.entries = list(entries.items())
@@ -85,7 +85,7 @@ class TableCosts:
     def __init__(self, table: CostTable) -> None:
         self.table = table
         self._weights = weight_vector(table.estimator)
-        self._families: dict[Hashable, Family] = {}
+        self._fitted: dict[Hashable, Group] = {}
         self._chain_neighbours: dict[Hashable, Neighbours] = {}
 
     def prices(self, signatures: Collection[Signature]) -> Mapping[Signature, Sequence[Price]]:
@@ -98,14 +98,14 @@ class TableCosts:
         if text in self.table.prices:
             return self.table.prices[text]
         signature = parse(text)
-        kind = family(signature)
+        kind = group(signature)
         if _typed(signature) in self._rejected:
             return ()
         if kind not in self._measured or (len(signature.steps) > 1 and signature.op_types not in self._groups):
             return self._unseen(signature)
-        if kind not in self._families:
-            self._families[kind] = Family(self._measured[kind])
-        return self._families[kind].estimate(signature, self._weights) or self._unseen(signature)
+        if kind not in self._fitted:
+            self._fitted[kind] = Group(self._measured[kind])
+        return self._fitted[kind].estimate(signature, self._weights) or self._unseen(signature)
 
     def _unseen(self, signature: Signature) -> Sequence[Price]:
         if signature.crossing and not self._has_layout:
@@ -146,7 +146,7 @@ class TableCosts:
 
     @functools.cached_property
     def _measured(self) -> dict[Hashable, dict[Signature, Sequence[Price]]]:
-        return measured_families(self.table)
+        return measured_groups(self.table)
 
     @functools.cached_property
     def _groups(self) -> set[tuple[str, ...]]:
@@ -154,13 +154,13 @@ class TableCosts:
 
     @functools.cached_property
     def _chains(self) -> dict[Hashable, tuple[list[Signature], list[bool]]]:
-        families: dict[Hashable, tuple[list[Signature], list[bool]]] = {}
+        groups: dict[Hashable, tuple[list[Signature], list[bool]]] = {}
         for text, verdict in sorted(self.table.fusions.items()):
             chain = parse(text)
-            chains, verdicts = families.setdefault(chain.op_types, ([], []))
+            chains, verdicts = groups.setdefault(chain.op_types, ([], []))
             chains.append(chain)
             verdicts.append(verdict)
-        return families
+        return groups
 
     @functools.cached_property
     def _rejected(self) -> set[Hashable]:
@@ -186,13 +186,13 @@ class TableCosts:
             yield from ((signature, price) for signature, prices in entries.items() for price in prices)
 
 
-def measured_families(table: CostTable) -> dict[Hashable, dict[Signature, Sequence[Price]]]:
-    families: dict[Hashable, dict[Signature, Sequence[Price]]] = {}
+def measured_groups(table: CostTable) -> dict[Hashable, dict[Signature, Sequence[Price]]]:
+    groups: dict[Hashable, dict[Signature, Sequence[Price]]] = {}
     for text, prices in sorted(table.prices.items()):  # The file's order must not break ties.
         if prices and not prices[0].estimated:
             signature = parse(text)
-            families.setdefault(family(signature), {})[signature] = prices
-    return families
+            groups.setdefault(group(signature), {})[signature] = prices
+    return groups
 
 
 def _typed(signature: Signature) -> Hashable:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
-from eqsat_opt.costs.estimate import Family, kernel_kind, measured_families
+from eqsat_opt.costs.estimate import Group, kernel_kind, measured_groups
 from eqsat_opt.costs.neighbours import WEIGHTS, Floats, blend, weight_vector
 from eqsat_opt.costs.notation import key
 from eqsat_opt.costs.table import CostTable
@@ -86,13 +86,13 @@ def _cases(tables: Sequence[CostTable]) -> _Cases:
         folds = {text: i if counts[text] == 1 else _SHARED for i, table in enumerate(tables) for text in table.prices}
     default = weight_vector({})
     rows = []
-    for entries in measured_families(merged).values():
-        family = Family(entries)
+    for entries in measured_groups(merged).values():
+        group = Group(entries)
         their_folds = np.array([folds[key(signature)] for signature in entries])
-        for row, (signature, prices) in enumerate(family.entries):
-            differences = family.neighbours.differences(signature)
+        for row, (signature, prices) in enumerate(group.entries):
+            differences = group.neighbours.differences(signature)
             for price in prices:
-                slowness = family.slowness[kernel_kind(price)]
+                slowness = group.slowness[kernel_kind(price)]
                 usable = np.flatnonzero((their_folds != their_folds[row]) & ~np.isnan(slowness))
                 if their_folds[row] == _SHARED or not usable.size or not price.micros:
                     continue

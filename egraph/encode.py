@@ -32,7 +32,7 @@ class Encoded:
     model: ir.Model
     terms: dict[ir.Value, Term] = field(default_factory=dict)
     originals: list[Original] = field(default_factory=list)
-    welded: dict[int, list[Term]] = field(default_factory=dict)
+    unit_operands: dict[int, list[Term]] = field(default_factory=dict)
     """For a site in a quantized unit, the operands that it must read straight from their producers."""
 
     @property
@@ -58,7 +58,7 @@ def _ends_quantized(node: ir.Node) -> bool:
     return any(_is_quantizer(user, "QuantizeLinear") for user in users)
 
 
-def _welded_operands(node: ir.Node) -> list[ir.Value]:
+def _unit_operands(node: ir.Node) -> list[ir.Value]:
     """The operands across which a change of layout would break up a DequantizeLinear-op-QuantizeLinear unit."""
     if kind_of(node) in VIEW_OPS:
         return []
@@ -88,7 +88,7 @@ def _product_under(add: ir.Node) -> ir.Node | None:
             product = value.producer()
             fits = shape_of(bias) == (shape_of(value) or (0,))[-1:] and not add.attributes
             if product and product.op_identifier()[:2] == ("", "MatMul") and product.graph is add.graph and fits:
-                return None if _welded_operands(product) else product
+                return None if _unit_operands(product) else product
     return None
 
 
@@ -143,10 +143,10 @@ class _Encoder:
 
     def add_node(self, node: ir.Node, site: int) -> None:
         spellings = self.spellings(node, {})
-        welded = _welded_operands(node)
-        if welded:
-            self.result.welded[site] = [self.term(value) for value in welded]
-        in_unit = bool(welded) or _is_quantizer(node)
+        unit_operands = _unit_operands(node)
+        if unit_operands:
+            self.result.unit_operands[site] = [self.term(value) for value in unit_operands]
+        in_unit = bool(unit_operands) or _is_quantizer(node)
         joins = 0 if _drops_data(node) else None
         source = Source(site, in_unit=in_unit, fragile=node in self._fragile, mixed=node in self._mixed, joins=joins)
         used = [spelling for spelling, value in zip(spellings, node.outputs, strict=True) if value.name]

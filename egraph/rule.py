@@ -90,6 +90,8 @@ class Rule:
     """It keeps DequantizeLinear-op-QuantizeLinear units whole, so it may match their parts."""
     mixes_channels: bool = False
     """Its zero weights carry a NaN to other channels, so it applies only where the result's readers do that anyway."""
+    amplifies_rounding: bool = False
+    """It adds and subtracts terms larger than the result, which fewer digits than float32's can't afford."""
     hoists: bool = False
     """It makes an op compute only a part of its result, which pays only where the model drops the rest."""
     budget: int = 3

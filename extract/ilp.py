@@ -12,8 +12,8 @@ from itertools import chain
 
 import numpy as np
 
-from eqsat_opt.extract.families import Families, always_needed, sort_families, split
 from eqsat_opt.extract.greedy import greedy_dag_extractor, tree_extractor
+from eqsat_opt.extract.orbits import Orbits, always_needed, sort_orbits, split
 from eqsat_opt.extract.problem import Choice, Infeasible, Option, Problem
 from eqsat_opt.extract.program import Program
 from eqsat_opt.extract.prune import prune
@@ -68,8 +68,8 @@ class _Search:
     def whole(self, problem: Problem) -> tuple[dict[int, int], float]:
         if not self._seconds():
             return dict(tree_extractor(problem).options), 0
-        families = sort_families(problem)
-        shares, bound, _ = Program(problem, families).relax(self._seconds())
+        orbits = sort_orbits(problem)
+        shares, bound, _ = Program(problem, orbits).relax(self._seconds())
         if shares is None:
             self._stopped("numerical limit")
             return dict(tree_extractor(problem).options), 0
@@ -82,16 +82,16 @@ class _Search:
             return picks, max(bound, exact_bound)
         # The solver's work before it branches has no limit but the size of what it is given.
         kept = sorted({*np.flatnonzero(shares > _TOLERANCE).tolist(), *greedy_dag_extractor(problem).options.values()})
-        if len(near := _near_fractions(problem, families, shares, stuck)) <= _NEAR_OPTIONS:
+        if len(near := _near_fractions(problem, orbits, shares, stuck)) <= _NEAR_OPTIONS:
             kept = sorted(near.union(kept))
         local = prune(_only(problem, kept))
         picks, _ = self._branch(local.problem)
         return {eclass: kept[index] for eclass, index in local.restore(picks).items()}, bound
 
     def in_windows(self, problem: Problem, size: int) -> tuple[dict[int, int], float]:
-        families = sort_families(problem)
-        needed = always_needed(problem, families)
-        runs = split(problem, families, needed, max(size // _RUNS_PER_WINDOW, 1))
+        orbits = sort_orbits(problem)
+        needed = always_needed(problem, orbits)
+        runs = split(problem, orbits, needed, max(size // _RUNS_PER_WINDOW, 1))
         wanted = set(problem.roots)
         picks: dict[int, int] = {}
         cores = []
@@ -106,28 +106,26 @@ class _Search:
                 if index < len(core):
                     picks[eclass] = indices[index]
                     wanted.update(problem.options[indices[index]].children)
-        return picks, sum(self._floor(problem, core, families, needed) for core in cores)
+        return picks, sum(self._floor(problem, core, orbits, needed) for core in cores)
 
-    def _floor(self, problem: Problem, indices: Sequence[int], families: Families, needed: Set[int]) -> float:
-        """What any choice pays for these options: it has each needed family in some layout."""
+    def _floor(self, problem: Problem, indices: Sequence[int], orbits: Orbits, needed: Set[int]) -> float:
+        """What any choice pays for these options: it has each needed orbit in some layout."""
         window = _window(problem, indices, set(problem.roots))
-        eclasses = [option.eclass for option in window.options if families.of[option.eclass] in needed]
-        offset = len(problem.families)
-        any_layout = {
-            family: offset + i for i, family in enumerate(dict.fromkeys(map(families.of.__getitem__, eclasses)))
-        }
+        eclasses = [option.eclass for option in window.options if orbits.of[option.eclass] in needed]
+        offset = len(problem.orbits)
+        any_layout = {orbit: offset + i for i, orbit in enumerate(dict.fromkeys(map(orbits.of.__getitem__, eclasses)))}
         if not any_layout or not self._seconds():
             return 0
-        options = [Option(any_layout[families.of[eclass]], (eclass,), 0) for eclass in dict.fromkeys(eclasses)]
+        options = [Option(any_layout[orbits.of[eclass]], (eclass,), 0) for eclass in dict.fromkeys(eclasses)]
         floor = Problem(
-            [*window.options, *options], [*window.roots, *any_layout.values()], [*problem.families, *any_layout]
+            [*window.options, *options], [*window.roots, *any_layout.values()], [*problem.orbits, *any_layout]
         )
         floor = prune(floor).problem
-        return Program(floor, sort_families(floor)).relax(self._seconds()).bound
+        return Program(floor, sort_orbits(floor)).relax(self._seconds()).bound
 
     def _branch(self, problem: Problem) -> tuple[dict[int, int], float]:
         """Branch and bound, forbidding cycles as they turn up."""
-        program = Program(problem, sort_families(problem))
+        program = Program(problem, sort_orbits(problem))
         bound = 0.0
         for _ in range(_CYCLE_ROUNDS):
             shares, bound, finished = program.solve(self._seconds(), self.node_limit)
@@ -160,7 +158,7 @@ def _gap(cost: float, bound: float) -> float:
 
 
 def _only(problem: Problem, indices: Iterable[int]) -> Problem:
-    return Problem([problem.options[index] for index in indices], problem.roots, problem.families)
+    return Problem([problem.options[index] for index in indices], problem.roots, problem.orbits)
 
 
 def _window(problem: Problem, indices: Iterable[int], wanted: Set[int]) -> Problem:
@@ -168,7 +166,7 @@ def _window(problem: Problem, indices: Iterable[int], wanted: Set[int]) -> Probl
     options = [problem.options[index] for index in indices]
     inside = dict.fromkeys(option.eclass for option in options)
     options = [Option(eclass, tuple(filter(inside.__contains__, children)), cost) for eclass, children, cost in options]
-    return Problem(options, [eclass for eclass in inside if eclass in wanted], problem.families)
+    return Problem(options, [eclass for eclass in inside if eclass in wanted], problem.orbits)
 
 
 def _acyclic(problem: Problem, chosen: Sequence[int]) -> tuple[dict[int, int] | None, list[list[int]]]:
@@ -181,11 +179,11 @@ def _acyclic(problem: Problem, chosen: Sequence[int]) -> tuple[dict[int, int] | 
         return None, cycles((option.eclass, child) for option in stuck for child in option.children)
 
 
-def _near_fractions(problem: Problem, families: Families, shares: np.ndarray, stuck: list[list[int]]) -> set[int]:
-    """Every option in or beside a family that the relaxation left undecided."""
-    options, of = problem.options, families.of
+def _near_fractions(problem: Problem, orbits: Orbits, shares: np.ndarray, stuck: list[list[int]]) -> set[int]:
+    """Every option in or beside an orbit that the relaxation left undecided."""
+    options, of = problem.options, orbits.of
     fractional = np.flatnonzero((shares > _TOLERANCE) & (shares < 1 - _TOLERANCE)).tolist()
     loose = {of[options[index].eclass] for index in fractional} | {of[cycle[0]] for cycle in stuck}
     edges = {(of[option.eclass], of[child]) for option in options for child in option.children}
-    loose.update([family for edge in edges if not loose.isdisjoint(edge) for family in edge])
-    return {index for family in loose for index in families.options[family]}
+    loose.update([orbit for edge in edges if not loose.isdisjoint(edge) for orbit in edge])
+    return {index for orbit in loose for index in orbits.options[orbit]}

@@ -19,10 +19,10 @@ class Problem:
 
     options: Sequence[Option]
     roots: Sequence[int]
-    families: Sequence[int]
-    """For each e-class, numbered from 0, its family: the e-classes that hold one value in several layouts.
+    orbits: Sequence[int]
+    """For each e-class, numbered from 0, its orbit: the e-classes that hold one value in several layouts.
 
-    Families only tighten the search. The answer is the same if each e-class is its own family.
+    Orbits only tighten the search. The answer is the same if each e-class is its own orbit.
     """
 
 

@@ -3,14 +3,14 @@
 The textbook rows say that a chosen option's children are chosen. Relaxed, they let two half-chosen options feed on one
 half-chosen child, so that what is paid halves at each layer. Flows, which are conserved, close that gap:
 
-- A *conversion* is an option that reads its own family, and any other is a *source*. Each family that is needed has one
+- A *conversion* is an option that reads its own orbit, and any other is a *source*. Each orbit that is needed has one
   *primary* source, though it may use more.
-- A primary source sends a unit of flow to each family that it reads. The flow passes through chosen conversions and
+- A primary source sends a unit of flow to each orbit that it reads. The flow passes through chosen conversions and
   ends at a chosen source.
 - Readers that can't both be primary, such as a fused op and the first of its parts, add up in one flow. Others each
   have their own, and share the options that carry them.
-- Where alternatives part and meet again in a family that others read too, halving would return. So from each fork,
-  and each family that every choice needs, a *path* of primary sources leads on to the next such family.
+- Where alternatives part and meet again in an orbit that others read too, halving would return. So from each fork,
+  and each orbit that every choice needs, a *path* of primary sources leads on to the next such orbit.
 """
 
 from collections import defaultdict
@@ -21,7 +21,7 @@ from typing import NamedTuple
 import highspy
 import numpy as np
 
-from eqsat_opt.extract.families import Families, always_needed
+from eqsat_opt.extract.orbits import Orbits, always_needed
 from eqsat_opt.extract.problem import Problem
 from eqsat_opt.extract.walk import options_of
 
@@ -30,7 +30,7 @@ _LARGEST_COST = 1e6
 _DEVEX = 1
 _PATH_FAMILIES = 24
 _FLOW_COLUMNS = 1000
-"""For one family. Flows only tighten the relaxation, so one with many layouts and readers can do without some."""
+"""For one orbit. Flows only tighten the relaxation, so one with many layouts and readers can do without some."""
 
 
 class Solution(NamedTuple):
@@ -43,11 +43,11 @@ class Solution(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class _Way:
-    """The sources of one family that read the same families."""
+    """The sources of one orbit that read the same orbits."""
 
     reads: tuple[int, ...]
     unvisited: int
-    """How many of those families are still to come."""
+    """How many of those orbits are still to come."""
     columns: list[int] = field(default_factory=list)
     """Their sum says whether one of the sources is primary."""
     excludes: set["_Way"] = field(default_factory=set)
@@ -55,13 +55,13 @@ class _Way:
 
 
 _Demand = dict[int, list[int]]
-"""For some e-classes of one family, the columns whose sum flows into each."""
+"""For some e-classes of one orbit, the columns whose sum flows into each."""
 
 
 class Program:
     """Columns lie between 0 and 1. An option is chosen if any of its columns is 1."""
 
-    def __init__(self, problem: Problem, families: Families) -> None:
+    def __init__(self, problem: Problem, orbits: Orbits) -> None:
         self._options = problem.options
         self._options_of = options_of(problem.options)
         self._columns: list[list[int]] = [[index] for index in range(len(problem.options))]
@@ -76,8 +76,8 @@ class Program:
 
         one = self._new_column()
         self._row([one], (), upper=1, equal=True)
-        ways_of = self._add_flows(problem.roots, families, one)
-        self._add_paths(ways_of, always_needed(problem, families))
+        ways_of = self._add_flows(problem.roots, orbits, one)
+        self._add_paths(ways_of, always_needed(problem, orbits))
         self._add_children()
 
     def relax(self, seconds: float) -> Solution:
@@ -118,24 +118,24 @@ class Program:
             for child, columns in readers.items():
                 self._row(columns, used[child])
 
-    def _add_flows(self, roots: Iterable[int], families: Families, one: int) -> dict[int, list[_Way]]:
-        """Returns the ways of each family that flows reach."""
+    def _add_flows(self, roots: Iterable[int], orbits: Orbits, one: int) -> dict[int, list[_Way]]:
+        """Returns the ways of each orbit that flows reach."""
         ways_of = {}
         demands: dict[int, dict[_Way, _Demand]] = defaultdict(dict)
         for root in roots:
-            demands[families.of[root]][_Way((families.of[root],), 1)] = {root: [one]}
-        for family, indices in families.options.items():
-            readers = demands.pop(family, {})
+            demands[orbits.of[root]][_Way((orbits.of[root],), 1)] = {root: [one]}
+        for orbit, indices in orbits.options.items():
+            readers = demands.pop(orbit, {})
             if not readers:
                 continue
             converts = {
                 index: child
                 for index in indices
                 for child in self._options[index].children
-                if families.of[child] == family
+                if orbits.of[child] == orbit
             }
             flows = _merge_exclusive(readers)[: max(2, _FLOW_COLUMNS // len(indices))]
-            primary = self._add_family(flows, indices, converts)
+            primary = self._add_orbit(flows, indices, converts)
 
             for reader in readers:
                 reader.unvisited -= 1
@@ -143,7 +143,7 @@ class Program:
             excluded = {way for way in common if way.unvisited}
             ways: dict[frozenset[int], _Way] = {}
             for index, column in primary.items():
-                reads = {families.of[child]: child for child in self._options[index].children}
+                reads = {orbits.of[child]: child for child in self._options[index].children}
                 if (key := frozenset(reads)) not in ways:
                     ways[key] = _Way(tuple(reads), len(reads))
                 ways[key].columns.append(column)
@@ -153,12 +153,12 @@ class Program:
                 way.excludes = excluded.union(ways.values()) - {way}
             for way in excluded:
                 way.excludes.update(ways.values())
-            ways_of[family] = list(ways.values())
+            ways_of[orbit] = list(ways.values())
         return ways_of
 
     def _add_paths(self, ways_of: Mapping[int, Sequence[_Way]], needed: Set[int]) -> None:
-        """A path takes each way's nearest family that is not always needed. Paths from forks cover the others."""
-        position = {family: place for place, family in enumerate(ways_of)}
+        """A path takes each way's nearest orbit that is not always needed. Paths from forks cover the others."""
+        position = {orbit: place for place, orbit in enumerate(ways_of)}
         forks = {read for ways in ways_of.values() for way in ways if len(way.reads) > 1 for read in way.reads}
         for origin, ways in ways_of.items():
             if origin in needed:
@@ -173,16 +173,16 @@ class Program:
                         inflows[min(onward, key=position.__getitem__)] += columns
                 if not inflows:
                     break
-                family = min(inflows, key=position.__getitem__)
-                steps = [(way, [self._new_column()]) for way in ways_of[family]]
-                self._row(inflows.pop(family), [column for _, [column] in steps], equal=True)
+                orbit = min(inflows, key=position.__getitem__)
+                steps = [(way, [self._new_column()]) for way in ways_of[orbit]]
+                self._row(inflows.pop(orbit), [column for _, [column] in steps], equal=True)
                 for way, columns in steps:
                     self._row(columns, way.columns)
 
-    def _add_family(
+    def _add_orbit(
         self, demands: Sequence[_Demand], indices: Sequence[int], converts: dict[int, int]
     ) -> dict[int, int]:
-        """Routes each demand through a family. Returns, for each source, the column that says that it is primary."""
+        """Routes each demand through an orbit. Returns, for each source, the column that says that it is primary."""
         flows = [self._add_flow(demand, converts) for demand in demands]
         if len(flows) == 1:
             # An option is chosen for the flow or for some other reason. As a sum, that takes no row.

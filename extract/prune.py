@@ -52,7 +52,7 @@ def prune(problem: Problem) -> Pruned:
     for eclass in readers.keys() - settled.keys():
         classes[eclass] = _undominated(_substitute(classes[eclass], inlined))
     left = {index: option for eclass in _readers(classes, roots) for index, option in classes[eclass].items()}
-    return Pruned(Problem(list(left.values()), list(roots), problem.families), list(left), settled)
+    return Pruned(Problem(list(left.values()), list(roots), problem.orbits), list(left), settled)
 
 
 def _readers(classes: Mapping[int, Mapping[int, Option]], roots: Iterable[int]) -> dict[int, set[int]]:

@@ -44,7 +44,7 @@ def shallowest(problem: Problem) -> dict[int, int]:
 
 def require_roots(problem: Problem, picks: Mapping[int, int]) -> None:
     if any(root not in picks for root in problem.roots):
-        raise Infeasible(set(range(len(problem.families))) - picks.keys())
+        raise Infeasible(set(range(len(problem.orbits))) - picks.keys())
 
 
 def follow(problem: Problem, picks: Mapping[int, int]) -> Choice:

@@ -15,7 +15,7 @@ from eqsat_opt.rules._tiles import by_tiles
 from eqsat_opt.rules._weights import has_unit, is_dense, kernel
 
 
-@rule(Op("Conv"), measured=True, final=True, budget=2)
+@rule(Op("Conv"), measured=True, amplifies_rounding=True, final=True, budget=2)
 def winograd_tiles(op: Term) -> tuple[Term, ...] | None:
     """Conv(x, w) = A @ ((G @ w) * (B @ tiles of x)), with fewer multiplications"""
     if op.rank != 4 or not (is_dense(op) and has_unit(op, "strides") and is_static(op.x.shape[1:] + op.shape[1:])):
@@ -29,19 +29,19 @@ def stride_by_phases(op: Term) -> Term | None:
     return by_phases(op)
 
 
-@rule(Op("Conv"), measured=True, final=True, budget=3)
+@rule(Op("Conv"), measured=True, amplifies_rounding=True, final=True, budget=3)
 def winograd_rows(op: Term) -> tuple[Term, ...] | None:
     """Conv(x, w) = A @ Conv(B @ strips of x, G @ w), with kernels of one row and depthwise Convs for A and B"""
     return tuple(by_strips(op)) or None
 
 
-@rule(Op(["Relu", "LeakyRelu", "Clip"], Op("Conv")), measured=True, final=True, budget=3)
+@rule(Op(["Relu", "LeakyRelu", "Clip"], Op("Conv")), measured=True, amplifies_rounding=True, final=True, budget=3)
 def winograd_activation(activation: Term, op: Term) -> tuple[Term, ...] | None:
     """f(Conv(x, w)) = winograd-rows with f applied to each row of the strips, where a runtime can fuse it"""
     return tuple(by_strips(op, lambda rows: activation.on(rows, shape=rows.shape))) or None
 
 
-@rule(Op("Conv", Op(["Resize", "Upsample"])), measured=True, final=True, budget=1)
+@rule(Op("Conv", Op(["Resize", "Upsample"])), measured=True, amplifies_rounding=True, final=True, budget=1)
 def winograd_upsampling(op: Term, resize: Term) -> tuple[Term, ...] | None:
     """Conv(Repeat(x), w) = Conv(x, sum of w) + Conv(differences of neighbours in x, edges of w), for 3x3 at scale 2"""
     if whole_scales(resize) != (1, 1, 2, 2) or not (repeats(resize) and is_dense(op) and is_static(op.x.shape[1:2])):

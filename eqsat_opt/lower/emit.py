@@ -22,8 +22,8 @@ BOOKKEEPING = ("node", "output", "parts", "index_shape")
 """Attributes of a spelling's ops that are not ONNX's."""
 
 
-class Recipe(NamedTuple):
-    """Computes an e-class from others."""
+class ENode(NamedTuple):
+    """Computes an e-class from others, in ONNX ops."""
 
     eclass: int
     spelling: Spelling
@@ -190,8 +190,8 @@ def _with_own_bodies(attribute: ir.Attr, outer: dict[ir.Value | None, ir.Value |
     return attribute
 
 
-def emit(encoded: Encoded, eclass: Sequence[int], recipes: Sequence[Recipe]) -> tuple[ir.Model, dict[ir.Node, Source]]:
-    """The model that the recipes compute, in their order, and where each of its nodes comes from."""
+def emit(encoded: Encoded, eclass: Sequence[int], enodes: Sequence[ENode]) -> tuple[ir.Model, dict[ir.Node, Source]]:
+    """The model that the e-nodes compute, in their order, and where each of its nodes comes from."""
     old = encoded.model.graph
     class_of = {value: eclass[term.number] for value, term in encoded.terms.items() if term.number is not None}
     inputs = [_like(value) for value in old.inputs]
@@ -202,13 +202,13 @@ def emit(encoded: Encoded, eclass: Sequence[int], recipes: Sequence[Recipe]) -> 
     values = {class_of[value]: copy for copy, value in zip(inputs, old.inputs, strict=True)}
     values |= {class_of[v]: writer.constant(encoded.terms[v]) for v in old.outputs if constant_of(v) is not None}
     sources: dict[ir.Node, Source] = {}
-    for recipe in recipes:
-        if recipe.eclass not in values:
-            values[recipe.eclass] = writer.write(recipe.spelling, [values[operand] for operand in recipe.operands])
+    for enode in enodes:
+        if enode.eclass not in values:
+            values[enode.eclass] = writer.write(enode.spelling, [values[operand] for operand in enode.operands])
             for written in reversed(graph):
                 if written in sources:
                     break
-                sources[written] = recipe.source
+                sources[written] = enode.source
 
     named = {value.name: value for value in values.values() if value.producer() is None}
     for output in old.outputs:

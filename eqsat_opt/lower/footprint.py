@@ -7,7 +7,7 @@ from typing import NamedTuple
 from eqsat_opt.costs.work import nbytes
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import is_static, static
-from eqsat_opt.lower.emit import Recipe
+from eqsat_opt.lower.emit import ENode
 from eqsat_opt.lower.offers import Offer
 from eqsat_opt.model.graphs import NODE_BYTES
 from eqsat_opt.shapes.dims import Sizes
@@ -19,7 +19,7 @@ class Footprint(NamedTuple):
 
 
 def footprint(offers: Sequence[Offer]) -> Footprint:
-    stored = file_bytes([recipe for offer in offers for recipe in offer.recipes])
+    stored = file_bytes([enode for offer in offers for enode in offer.enodes])
     return Footprint(stored, stored + sum(map(copied_bytes, offers)))
 
 
@@ -30,15 +30,15 @@ def working_bytes(offers: Sequence[Offer], points: Sequence[Sizes]) -> int:
     return max((sum(nbytes(tensor) for tensor in each if not tensor.constant) for each in tensors), default=0)
 
 
-def file_bytes(recipes: Sequence[Recipe]) -> int:
-    return sum(constant_bytes(recipes).values()) + NODE_BYTES * len({recipe.eclass for recipe in recipes})
+def file_bytes(enodes: Sequence[ENode]) -> int:
+    return sum(constant_bytes(enodes).values()) + NODE_BYTES * len({enode.eclass for enode in enodes})
 
 
-def constant_bytes(recipes: Iterable[Recipe]) -> dict[Hashable, int]:
+def constant_bytes(enodes: Iterable[ENode]) -> dict[Hashable, int]:
     def size(term: Term) -> int:
         return int(prod(static(term.shape)) * term.dtype.itemsize) if term.dtype.name != "STRING" else 0
 
-    return {term["value"]: size(term) for recipe in recipes for term in recipe.spelling.constants}
+    return {term["value"]: size(term) for enode in enodes for term in enode.spelling.constants}
 
 
 def copied_bytes(offer: Offer) -> int:

@@ -1,12 +1,12 @@
-"""What a runtime runs at once: one recipe, or a chain of recipes that it fuses."""
+"""What a runtime runs at once: one e-node, or a chain of e-nodes that it fuses."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import NamedTuple
 
-from eqsat_opt.lower.emit import Recipe
+from eqsat_opt.lower.emit import ENode
+from eqsat_opt.lower.lowered import Lowered, Path
 from eqsat_opt.lower.signatures import Signer, Template
-from eqsat_opt.lower.ways import Path, Ways
 from eqsat_opt.ops import PRODUCTS
 
 _LONGEST_CHAIN = 4
@@ -25,7 +25,7 @@ class Read(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    recipes: Path
+    enodes: Path
     template: Template
     reads: dict[int, Read]
     """By position among the template's operands."""
@@ -33,12 +33,12 @@ class Kernel(NamedTuple):
     """For a chain, its head and its tail."""
 
     @staticmethod
-    def of(recipe: Recipe, template: Template) -> "Kernel":
-        return Kernel((recipe,), template, {i: Read(c, recipe.source.site) for i, c in enumerate(recipe.operands)})
+    def of(enode: ENode, template: Template) -> "Kernel":
+        return Kernel((enode,), template, {i: Read(c, enode.source.site) for i, c in enumerate(enode.operands)})
 
     @property
     def eclass(self) -> int:
-        return self.recipes[-1].eclass
+        return self.enodes[-1].eclass
 
     @property
     def op_types(self) -> tuple[str, ...]:
@@ -50,7 +50,7 @@ class Kernel(NamedTuple):
 
     @property
     def is_original(self) -> bool:
-        return all(recipe.spelling.is_original for recipe in self.recipes)
+        return all(enode.spelling.is_original for enode in self.enodes)
 
     @property
     def work(self) -> Hashable:
@@ -63,31 +63,31 @@ class Kernel(NamedTuple):
         return Fusion(self.template, len(self.parts[1].op_types))
 
     def singles(self) -> list["Kernel"]:
-        """One for each recipe."""
+        """One for each e-node."""
         return [single for part in self.parts for single in part.singles()] or [self]
 
 
-def single_kernels(ways: Ways, signer: Signer) -> list[Kernel]:
-    """Of recipes that do the same work on the same operands, the first stays. The model's own come first."""
+def single_kernels(lowered: Lowered, signer: Signer) -> list[Kernel]:
+    """Of e-nodes that do the same work on the same operands, the first stays. The model's own come first."""
     kernels: dict[Hashable, Kernel] = {}
-    for recipe in ways.computations:
-        if (template := signer.whole(recipe)) or recipe.spelling.is_original:
+    for enode in lowered.computations:
+        if (template := signer.whole(enode)) or enode.spelling.is_original:
             template = template or signer.alias
-            work = recipe.spelling if template is signer.alias else template
-            kernels.setdefault((recipe.eclass, work, recipe.operands), Kernel.of(recipe, template))
+            work = enode.spelling if template is signer.alias else template
+            kernels.setdefault((enode.eclass, work, enode.operands), Kernel.of(enode, template))
     return list(kernels.values())
 
 
 def fused_kernels(
-    singles: list[Kernel], ways: Ways, signer: Signer, fused: Callable[[list[Fusion]], Collection[Fusion]]
+    singles: list[Kernel], lowered: Lowered, signer: Signer, fused: Callable[[list[Fusion]], Collection[Fusion]]
 ) -> list[Kernel]:
-    """Grows chains one recipe at a time, for as long as the runtime fuses them."""
+    """Grows chains one e-node at a time, for as long as the runtime fuses them."""
     usable = [
         kernel
         for kernel in singles
         if len(kernel.template.symbolic.steps[-1].outputs) == 1
         and kernel.template is not signer.alias
-        and ways.family[kernel.eclass] not in ways.fixed
+        and lowered.orbit[kernel.eclass] not in lowered.fixed
     ]
     readers: dict[int, list[tuple[Kernel, int]]] = defaultdict(list)
     for kernel in usable:
@@ -95,8 +95,8 @@ def fused_kernels(
             readers[read.eclass].append((kernel, position))
     # Among views, only a Transpose that a matrix product reads is fused. Those that end a layout are crossings.
     factors = [eclass for eclass, users in readers.items() if any("MatMul" in user.op_types for user, _ in users)]
-    heads = usable + [kernel for eclass in factors for kernel in _transposes(ways, signer, eclass)]
-    heads += _dequantizing(usable, ways, signer)
+    heads = usable + [kernel for eclass in factors for kernel in _transposes(lowered, signer, eclass)]
+    heads += _dequantizing(usable, lowered, signer)
     # A chain such as Conv and BatchNorm needs no price if a rule has folded it already, as the runtime would.
     folded = {kernel.work for kernel in usable}
     result: list[Kernel] = []
@@ -115,19 +115,19 @@ def fused_kernels(
     return result
 
 
-def _transposes(ways: Ways, signer: Signer, target: int) -> Iterator[Kernel]:
-    for source in ways.neighbours(target):
-        for path in ways.conversions(source, target)[:1]:
-            kinds = [step.kind for recipe in path for step in recipe.spelling.steps]
+def _transposes(lowered: Lowered, signer: Signer, target: int) -> Iterator[Kernel]:
+    for source in lowered.neighbours(target):
+        for path in lowered.conversions(source, target)[:1]:
+            kinds = [step.kind for enode in path for step in enode.spelling.steps]
             if kinds == ["Transpose"] and (template := signer.whole(path[0])):
                 yield Kernel.of(path[0], template)
 
 
-def _dequantizing(kernels: list[Kernel], ways: Ways, signer: Signer) -> Iterator[Kernel]:
+def _dequantizing(kernels: list[Kernel], lowered: Lowered, signer: Signer) -> Iterator[Kernel]:
     """The ops of quantized units with all their DequantizeLinears. Runtimes fuse those only with a QuantizeLinear."""
     dequantizers = {kernel.eclass: kernel for kernel in kernels if kernel.op_types == ("DequantizeLinear",)}
     for kernel in kernels:
-        if kernel.recipes[0].source.site in ways.encoded.welded and "QuantizeLinear" not in kernel.op_types:
+        if kernel.enodes[0].source.site in lowered.encoded.unit_operands and "QuantizeLinear" not in kernel.op_types:
             unit = kernel
             while found := [(i, read) for i, read in unit.reads.items() if read.eclass in dequantizers]:
                 unit = _joined(dequantizers[found[0][1].eclass], unit, found[0][0], signer)
@@ -139,4 +139,4 @@ def _joined(head: Kernel, tail: Kernel, position: int, signer: Signer) -> Kernel
     offset = len(head.template.symbolic.operands)
     reads = {offset + i - (i > position): read for i, read in tail.reads.items() if i != position}
     template = signer.chain(head.template, tail.template, position)
-    return Kernel(head.recipes + tail.recipes, template, head.reads | reads, (head, tail))
+    return Kernel(head.enodes + tail.enodes, template, head.reads | reads, (head, tail))

@@ -13,7 +13,7 @@ from math import sqrt
 import numpy as np
 
 from eqsat_opt.extract.problem import Choice, Extractor, Infeasible, Option, Problem
-from eqsat_opt.lower.emit import Recipe
+from eqsat_opt.lower.emit import ENode
 from eqsat_opt.lower.footprint import Footprint, constant_bytes, copied_bytes, footprint
 from eqsat_opt.lower.offers import Goal, Offer, Offers
 from eqsat_opt.lower.pricing import Costs, Floats
@@ -42,8 +42,8 @@ class Plan:
     """What kept it from being cheaper."""
 
     @property
-    def recipes(self) -> list[Recipe]:
-        return [recipe for offer in self.offers for recipe in offer.recipes]
+    def enodes(self) -> list[ENode]:
+        return [enode for offer in self.offers for enode in offer.enodes]
 
     @cached_property
     def micros(self) -> Floats:
@@ -78,12 +78,12 @@ class Objective:
         allowed: Callable[[Offer], bool] = lambda offer: True,
         by_formula: bool = False,
     ) -> None:
-        self._family, self._roots = offers.ways.family, offers.roots
-        self._is_measured = offers.ways.dialect.measured and not by_formula
+        self._orbit, self._roots = offers.lowered.orbit, offers.roots
+        self._is_measured = offers.lowered.dialect.measured and not by_formula
         runnable = np.isfinite(costs.doubt.sum(axis=1))
         kept = [index for index, offer in enumerate(offers.all) if runnable[index] and allowed(offer)]
         self.offers, self._costs = [offers.all[index] for index in kept], costs.of(kept)
-        own = costs.of([index for index, offer in enumerate(offers.all) if offer.recipes and offer.is_original])
+        own = costs.of([index for index, offer in enumerate(offers.all) if offer.enodes and offer.is_original])
         self._pace = (own.micros.sum(axis=0) + 1e-9) / (own.portable.sum(axis=0) + 1e-9)
         self._weights, self._by_formula = weights / weights.sum(), by_formula
         self._values: list[float] = self._values_of(self.offers, self._costs).tolist()
@@ -118,18 +118,18 @@ class Objective:
         for offer, cost in zip(self.offers, self._values, strict=True):
             stored = {}
             if byte_price:
-                stored = {key: size for key, size in constant_bytes(offer.recipes).items() if size > _SHARED_BYTES}
+                stored = {key: size for key, size in constant_bytes(offer.enodes).items() if size > _SHARED_BYTES}
                 sizes |= stored
-                cost += byte_price * NODE_BYTES * len(offer.recipes) + byte_prices.loaded * copied_bytes(offer)
+                cost += byte_price * NODE_BYTES * len(offer.enodes) + byte_prices.loaded * copied_bytes(offer)
             options.append(Option(number(offer.goal), tuple(dict.fromkeys(map(number, (*offer.needs, *stored)))), cost))
         options += [Option(number(key), (), size * byte_price) for key, size in sizes.items()]
         roots = [number(goal) for goal in self._roots]
-        return Problem(options, roots, list(self._families(numbers))), list(numbers)
+        return Problem(options, roots, list(self._orbits(numbers))), list(numbers)
 
     def _values_of(self, offers: Sequence[Offer], costs: Costs) -> Floats:
         at_points = costs.micros + costs.doubt + _PORTABLE_WEIGHT * self._pace * costs.portable
         at_points = costs.portable if self._by_formula else at_points
-        new_ops = np.array([sum(map(_new_ops, offer.recipes)) for offer in offers])
+        new_ops = np.array([sum(map(_new_ops, offer.enodes)) for offer in offers])
         kernels = np.array([sum(each.does_work for each in offer.launches) for offer in offers]) * self._is_measured
         return np.asarray(at_points @ self._weights + _KERNEL_MICROS * kernels + _NEW_OP_MICROS * new_ops)
 
@@ -144,10 +144,10 @@ class Objective:
         limit = GROWTH_LIMIT if byte_prices.file else MEMORY_LIMIT if byte_prices.loaded else None
         return Plan([self.offers[index] for index in chosen], self._costs.of(chosen), choice, choice.limit or limit)
 
-    def _families(self, goals: Iterable[Hashable]) -> Iterator[int]:
+    def _orbits(self, goals: Iterable[Hashable]) -> Iterator[int]:
         numbers: dict[Hashable, int] = {}
         for goal in goals:
-            key = self._family[goal.eclass] if isinstance(goal, Goal) and goal.eclass >= 0 else goal
+            key = self._orbit[goal.eclass] if isinstance(goal, Goal) and goal.eclass >= 0 else goal
             yield numbers.setdefault(key, len(numbers))
 
 
@@ -155,5 +155,5 @@ def _excess(plan: Plan, room: Footprint) -> list[bool]:
     return [taken > most for taken, most in zip(footprint(plan.offers), room, strict=True)]
 
 
-def _new_ops(recipe: Recipe) -> int:
-    return 0 if recipe.spelling.is_original else len(recipe.spelling.steps)
+def _new_ops(enode: ENode) -> int:
+    return 0 if enode.spelling.is_original else len(enode.spelling.steps)

@@ -5,23 +5,23 @@ from collections import defaultdict
 import onnx_ir as ir
 
 from eqsat_opt.egraph.dialect import Spelling
-from eqsat_opt.lower.ways import Ways
+from eqsat_opt.lower.lowered import Lowered
 
 
-def obstacles(ways: Ways) -> dict[ir.Node, str]:
+def obstacles(lowered: Lowered) -> dict[ir.Node, str]:
     """Each with its objection. One that is found counts as removed, so that it hides none and blames none after it."""
-    reach, found = _Reach(ways), dict[ir.Node, str]()
-    originals = [(ways.eclass(each.term), Spelling(each.spelling)) for each in ways.encoded.originals]
+    reach, found = _Reach(lowered), dict[ir.Node, str]()
+    originals = [(lowered.eclass(each.term), Spelling(each.spelling)) for each in lowered.encoded.originals]
     needed: set[int] | None = None
     for place, (eclass, spelling) in enumerate(originals):
         if eclass in reach.classes:
             continue
         if needed is None:
-            needed = set(ways.roots) - reach.classes
+            needed = set(lowered.roots) - reach.classes
             for later, written in reversed(originals[place:]):
-                needed.update({*map(ways.eclass, written.operands)} - reach.classes if later in needed else ())
+                needed.update({*map(lowered.eclass, written.operands)} - reach.classes if later in needed else ())
         if eclass in needed:
-            found |= {step["node"]: why for step in spelling.steps if (why := ways.dialect.objection(step))}
+            found |= {step["node"]: why for step in spelling.steps if (why := lowered.dialect.objection(step))}
             reach.add(eclass)
             needed = None
     return found
@@ -30,17 +30,17 @@ def obstacles(ways: Ways) -> dict[ir.Node, str]:
 class _Reach:
     """The e-classes that spellings within the demands can compute."""
 
-    def __init__(self, ways: Ways) -> None:
-        self._ways, self.classes = ways, set[int]()
+    def __init__(self, lowered: Lowered) -> None:
+        self._lowered, self.classes = lowered, set[int]()
         self._readers: dict[int, list[tuple[int, tuple[int, ...]]]] = defaultdict(list)
-        steps = [(recipe.eclass, recipe.operands) for recipe in ways.computations]
-        for original in ways.encoded.originals:
-            if ways.dialect.allows(spelling := Spelling(original.spelling)):
-                steps.append((ways.eclass(original.term), tuple(map(ways.eclass, spelling.operands))))
+        steps = [(enode.eclass, enode.operands) for enode in lowered.computations]
+        for original in lowered.encoded.originals:
+            if lowered.dialect.allows(spelling := Spelling(original.spelling)):
+                steps.append((lowered.eclass(original.term), tuple(map(lowered.eclass, spelling.operands))))
         for eclass, operands in steps:
             for operand in operands:
                 self._readers[operand].append((eclass, operands))
-        self.add(*ways.given, *(eclass for eclass, operands in steps if not operands))
+        self.add(*lowered.given, *(eclass for eclass, operands in steps if not operands))
 
     def add(self, *eclasses: int) -> None:
         pending = list(eclasses)
@@ -48,5 +48,5 @@ class _Reach:
             if (here := pending.pop()) not in self.classes:
                 self.classes.add(here)
                 pending += [eclass for eclass, operands in self._readers[here] if self.classes.issuperset(operands)]
-                others = (there for there in self._ways.neighbours(here) if there not in self.classes)
-                pending += [there for there in others if self._ways.views(here, there)]
+                others = (there for there in self._lowered.neighbours(here) if there not in self.classes)
+                pending += [there for there in others if self._lowered.views(here, there)]

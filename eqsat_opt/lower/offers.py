@@ -17,8 +17,8 @@ from eqsat_opt.costs.signature import CostModel, Price
 from eqsat_opt.egraph.dialect import Spelling
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.lower.kernels import Fusion, Kernel, Read, fused_kernels, single_kernels
+from eqsat_opt.lower.lowered import Lowered, Path
 from eqsat_opt.lower.signatures import Signer, Template
-from eqsat_opt.lower.ways import Path, Ways
 from eqsat_opt.shapes.dims import Sizes
 
 
@@ -63,7 +63,7 @@ class Launch(NamedTuple):
 class Offer(NamedTuple):
     goal: Goal
     needs: tuple[Goal, ...]
-    recipes: Path = ()
+    enodes: Path = ()
     """What it writes into the graph."""
     launches: tuple[Launch, ...] = ()
     kernel: Kernel | None = None
@@ -71,18 +71,18 @@ class Offer(NamedTuple):
 
     @property
     def is_original(self) -> bool:
-        return all(recipe.spelling.is_original for recipe in (self.kernel or self).recipes)
+        return all(enode.spelling.is_original for enode in (self.kernel or self).enodes)
 
 
 class Offers(NamedTuple):
-    ways: Ways
+    lowered: Lowered
     all: list[Offer]
     roots: list[Goal]
 
 
-def make_offers(ways: Ways, target: CostModel, sizes: Sizes) -> Offers:
+def make_offers(lowered: Lowered, target: CostModel, sizes: Sizes) -> Offers:
     """A runtime settles its fusions and layouts when it loads a model, so it is asked at any one set of sizes."""
-    return _Builder(ways, target, sizes).offers()
+    return _Builder(lowered, target, sizes).offers()
 
 
 class _Conversion(NamedTuple):
@@ -91,25 +91,25 @@ class _Conversion(NamedTuple):
 
 
 class _Builder:
-    def __init__(self, ways: Ways, target: CostModel, sizes: Sizes) -> None:
-        self._ways, self._target, self._sizes = ways, target, sizes
-        self._signer = Signer(ways)
+    def __init__(self, lowered: Lowered, target: CostModel, sizes: Sizes) -> None:
+        self._lowered, self._target, self._sizes = lowered, target, sizes
+        self._signer = Signer(lowered)
         self._layouts: dict[Template, list[Layouts]] = {}
         self._steps: dict[Spelling, list[Template]] = {}
 
     def offers(self) -> Offers:
-        ways = self._ways
-        kernels = single_kernels(ways, self._signer)
+        lowered = self._lowered
+        kernels = single_kernels(lowered, self._signer)
         if hasattr(self._target, "fused"):
-            kernels += fused_kernels(kernels, ways, self._signer, self._fused)
-        self._ask(kernel.template for kernel in kernels if not ways.is_folded(kernel.eclass))
-        offers = [Offer(Goal(eclass, State.COMPUTED), ()) for eclass in ways.given]
+            kernels += fused_kernels(kernels, lowered, self._signer, self._fused)
+        self._ask(kernel.template for kernel in kernels if not lowered.is_folded(kernel.eclass))
+        offers = [Offer(Goal(eclass, State.COMPUTED), ()) for eclass in lowered.given]
         offers += [offer for kernel in kernels for offer in self._kernel_offers(kernel)]
-        roots = [self._ready(eclass) for eclass in ways.roots]
+        roots = [self._ready(eclass) for eclass in lowered.roots]
         conversions = list(self._conversions(offers, roots))
         self._ask(step for conversion in conversions for step in conversion.steps)
         offers += filter(None, map(self._conversion_offer, conversions))
-        return Offers(ways, offers, roots)
+        return Offers(lowered, offers, roots)
 
     def _fused(self, questions: list[Fusion]) -> set[Fusion]:
         chains = {each: each.chain.at(self._sizes)._replace(tail=each.tail_steps) for each in questions}
@@ -122,22 +122,22 @@ class _Builder:
         self._layouts |= {each: list(map(Layouts.of, prices[signature])) for each, signature in signatures.items()}
 
     def _ready(self, eclass: int) -> Goal:
-        return Goal(eclass, State.READY if self._ways.neighbours(eclass) else State.COMPUTED)
+        return Goal(eclass, State.READY if self._lowered.neighbours(eclass) else State.COMPUTED)
 
     def _need(self, read: Read, position: int, layouts: Layouts, choices: Sequence[Layouts]) -> Goal:
         if position in layouts.native_inputs:
             converts = any(position in other.native_inputs and not other.follows for other in choices)
             return Goal(read.eclass, State.NATIVE_READY if converts else State.NATIVE)
-        family = self._ways.family
-        welded = self._ways.encoded.welded.get(read.site, ())
-        if any(family[self._ways.eclass(term)] == family[read.eclass] for term in welded):
+        orbit = self._lowered.orbit
+        unit_operands = self._lowered.encoded.unit_operands.get(read.site, ())
+        if any(orbit[self._lowered.eclass(term)] == orbit[read.eclass] for term in unit_operands):
             return Goal(read.eclass, State.COMPUTED)
         return self._ready(read.eclass)
 
     def _kernel_offers(self, kernel: Kernel) -> Iterator[Offer]:
-        recipes, is_folded = kernel.recipes, self._ways.is_folded(kernel.eclass)
-        root = recipes[-1].spelling.root
-        vectors = (step for recipe in recipes for step in recipe.spelling.steps if step.kind == "Dims")
+        enodes, is_folded = kernel.enodes, self._lowered.is_folded(kernel.eclass)
+        root = enodes[-1].spelling.root
+        vectors = (step for enode in enodes for step in enode.spelling.steps if step.kind == "Dims")
         arithmetic = [Launch(self._signer.alias)] * sum(map(_node_count, vectors))
         choices = [Layouts()] if is_folded else self._layouts[kernel.template]
         if not choices and kernel.is_original:  # It may run in the model though it fails alone.
@@ -149,24 +149,24 @@ class _Builder:
             if "parts" in root.attrs or ("node" in root.attrs and len(root["node"].outputs) > 1):
                 together = Goal(-1, (root.attrs.get("node") or (kernel.template, *root.args), needs, index))
                 yield Offer(together, needs, (), launches, kernel)
-                yield Offer(goal, (together,), recipes)
+                yield Offer(goal, (together,), enodes)
             else:
-                yield Offer(goal, needs, recipes, launches, kernel)
+                yield Offer(goal, needs, enodes, launches, kernel)
 
     def _conversions(self, offers: Sequence[Offer], roots: Sequence[Goal]) -> Iterator[_Conversion]:
-        family = self._ways.family
+        orbit = self._lowered.orbit
         made: dict[int, dict[Goal, None]] = defaultdict(dict)
         read: dict[int, dict[Goal, None]] = defaultdict(dict)
         for offer in offers:
             if offer.goal.eclass >= 0:
-                made[family[offer.goal.eclass]][offer.goal] = None
+                made[orbit[offer.goal.eclass]][offer.goal] = None
         for goal in (*roots, *(need for offer in offers for need in offer.needs)):
             if goal.eclass >= 0:
-                read[family[goal.eclass]][goal] = None
+                read[orbit[goal.eclass]][goal] = None
         for index, goals in read.items():
-            yield from self._within_family(made[index], goals)
+            yield from self._within_orbit(made[index], goals)
 
-    def _within_family(self, made: Mapping[Goal, None], read: Mapping[Goal, None]) -> Iterator[_Conversion]:
+    def _within_orbit(self, made: Mapping[Goal, None], read: Mapping[Goal, None]) -> Iterator[_Conversion]:
         def keep(need: Goal, state: State, crossing: Literal["enter", "leave"] | None = None) -> _Conversion:
             steps = [self._signer.crossing(self._signer.identity(need.eclass), crossing)] if crossing else []
             return _Conversion(Offer(Goal(need.eclass, state), (need,)), steps)
@@ -177,37 +177,37 @@ class _Builder:
             if (native := Goal(eclass, State.NATIVE)) in made:
                 yield keep(native, State.COMPUTED, "leave")
                 yield keep(native, State.NATIVE_READY)
-            if self._ways.neighbours(eclass):
+            if self._lowered.neighbours(eclass):
                 yield keep(Goal(eclass, State.COMPUTED), State.MOVED)
         for target in targets:
             enters = Goal(target, State.NATIVE_READY) in read
             if enters:
                 yield keep(self._ready(target), State.NATIVE_READY, "enter")
-            if self._ways.neighbours(target):
+            if self._lowered.neighbours(target):
                 yield keep(Goal(target, State.MOVED), State.READY)
             for source in sources | targets:
-                is_reshape = self._ways.is_reshape(source, target)
+                is_reshape = self._lowered.is_reshape(source, target)
                 if source == target or not (is_reshape or source in sources):
                     continue
-                for path in self._ways.conversions(source, target):
+                for path in self._lowered.conversions(source, target):
                     if is_reshape:
                         yield self._along(path, Goal(source, State.MOVED), Goal(target, State.READY))
                         continue
                     starts = [State.COMPUTED, *([State.NATIVE] if Goal(source, State.NATIVE) in made else [])]
-                    steps = [step for recipe in path for step in recipe.spelling.steps]
+                    steps = [step for enode in path for step in enode.spelling.steps]
                     for start in starts if _is_crossable(steps[0]) else starts[:1]:
                         yield self._along(path, Goal(source, start), Goal(target, State.MOVED))
                         if enters and _is_crossable(steps[-1]) and (start is State.COMPUTED or len(steps) > 1):
                             yield self._along(path, Goal(source, start), Goal(target, State.NATIVE_READY))
 
     def _along(self, path: Path, start: Goal, end: Goal) -> _Conversion:
-        steps = [step for recipe in path for step in self._stepwise(recipe.spelling)]
+        steps = [step for enode in path for step in self._stepwise(enode.spelling)]
         if start.state is State.NATIVE:
             steps[0] = self._signer.crossing(steps[0], "leave")
         if end.state is State.NATIVE_READY:
             steps[-1] = self._signer.crossing(steps[-1], "enter")
-        shapes = [self._ready(operand) for recipe in path for operand in recipe.operands[1:]]
-        return _Conversion(Offer(end, (start, *shapes), path), [] if self._ways.is_folded(end.eclass) else steps)
+        shapes = [self._ready(operand) for enode in path for operand in enode.operands[1:]]
+        return _Conversion(Offer(end, (start, *shapes), path), [] if self._lowered.is_folded(end.eclass) else steps)
 
     def _stepwise(self, spelling: Spelling) -> list[Template]:
         """Runtimes fuse no views, and many spellings share their steps."""

@@ -95,16 +95,16 @@ def _fusion_losses(offers: Offers, prices: Mapping[Template, Sequence[Price]]) -
 
     With symbolic sizes, a runtime seldom knows as much about shapes in a model as in a probe, and then doesn't fuse.
     """
-    family, readers = offers.ways.family, defaultdict(set)
+    orbit, readers = offers.lowered.orbit, defaultdict(set)
     kernels = {id(offer.kernel): offer.kernel for offer in offers.all if offer.kernel and offer.launches}
     for kernel in (kernel for kernel in kernels.values() if kernel.is_original and not kernel.parts):
         for read in kernel.reads.values():
-            readers[family[read.eclass]].add(read.site)
+            readers[orbit[read.eclass]].add(read.site)
     losses = {}
     for chain in filter(_is_unavoidable, kernels.values()):
         head, tail = chain.parts
         fused, *parts = (min(prices.get(each.template, ()), default=None) for each in (chain, head, tail))
-        if fused and all(parts) and len(readers[family[head.eclass]]) == 1:
+        if fused and all(parts) and len(readers[orbit[head.eclass]]) == 1:
             apart = sum(part.micros for part in parts if part)
             if fused.micros - 2 * fused.spread > _SURELY_SLOWER * apart + 1:
                 losses[id(tail)] = fused.micros - apart

@@ -13,8 +13,8 @@ from eqsat_opt.egraph.build import broadcast, literal
 from eqsat_opt.egraph.decode import plain_attributes
 from eqsat_opt.egraph.terms import ABSENT, Term
 from eqsat_opt.egraph.views import is_static
-from eqsat_opt.lower.emit import BOOKKEEPING, Recipe, result_types
-from eqsat_opt.lower.ways import Ways
+from eqsat_opt.lower.emit import BOOKKEEPING, ENode, result_types
+from eqsat_opt.lower.lowered import Lowered
 from eqsat_opt.ops import RESHAPES, kind_of
 from eqsat_opt.shapes.analysis import contents_of, shape_of
 from eqsat_opt.shapes.dims import Dim, Sizes, evaluate
@@ -64,23 +64,23 @@ def _with_bias(conv: Term) -> Term:
 
 
 class Signer:
-    def __init__(self, ways: Ways) -> None:
-        self._ways, self._opset = ways, ways.dialect.opset
+    def __init__(self, lowered: Lowered) -> None:
+        self._lowered, self._opset = lowered, lowered.dialect.opset
         self._templates: dict[Signature, Template] = {}
         self._chains: dict[tuple[Template, Template, int], Template] = {}
         self._contents = {
-            ways.eclass(term): contents
-            for value, term in ways.encoded.terms.items()
+            lowered.eclass(term): contents
+            for value, term in lowered.encoded.terms.items()
             if not term.is_constant and (contents := contents_of(value)) is not None
         }
         self.alias = self._identity(Operand(ir.DataType.FLOAT, (1,)))
         """Stands for any op that only relabels its operand, and for each op of shape arithmetic in a spelling."""
 
-    def whole(self, recipe: Recipe) -> Template | None:
-        """None if the recipe has an op that can't be priced: an unknown one, or one whose types are unknown."""
-        if self._ways.dialect.measured and recipe.spelling.is_original and recipe.eclass in self._contents:
+    def whole(self, enode: ENode) -> Template | None:
+        """None if the e-node has an op that can't be priced: an unknown one, or one whose types are unknown."""
+        if self._lowered.dialect.measured and enode.spelling.is_original and enode.eclass in self._contents:
             return self.alias  # Shape arithmetic is too quick to be worth a probe.
-        return self.of(recipe.spelling.steps, dict(zip(recipe.spelling.operands, recipe.operands, strict=True)))
+        return self.of(enode.spelling.steps, dict(zip(enode.spelling.operands, enode.operands, strict=True)))
 
     def of(self, steps: Sequence[Term], eclasses: dict[Term, int]) -> Template | None:
         ops = [step for step in steps if step.kind != "Dims"]
@@ -91,7 +91,7 @@ class Signer:
         if len(ops) == 1 and ops[0].kind in ("Add", "Mul") and ops[0].x.is_constant:
             ops = [ops[0].on(*ops[0].args[::-1])]
         operands: dict[Term, Operand] = {}
-        # The recipe's operands come first, so that positions in a price are positions in the recipe.
+        # The e-node's operands come first, so that positions in a price are positions in the e-node.
         for term in (*eclasses, *(arg for step in ops for arg in step.args if arg and arg not in ops)):
             if term.dtype == ir.DataType.UNDEFINED:
                 return None
@@ -114,7 +114,7 @@ class Signer:
         return self._chains[key]
 
     def identity(self, eclass: int) -> Template:
-        return self._identity(self._operand(self._ways.term(eclass), None, False))
+        return self._identity(self._operand(self._lowered.term(eclass), None, False))
 
     def crossing(self, step: Template, direction: Literal["enter", "leave"]) -> Template:
         """The step together with a change into or out of the runtime's own layout."""
@@ -134,13 +134,13 @@ class Signer:
             values = tuple(term.array().ravel().tolist()) if steers and numeric else None
             return operand._replace(constant=True, values=values)
         contents = term["dims"] if term.kind == "Dims" else self._contents.get(-1 if eclass is None else eclass)
-        fixed = eclass is not None and self._ways.family[eclass] in self._ways.fixed
+        fixed = eclass is not None and self._lowered.orbit[eclass] in self._lowered.fixed
         symbolic = () if eclass is None else tuple(i for i, dim in enumerate(term.shape) if not isinstance(dim, int))
         return operand._replace(constant=fixed, values=_as_sizes(contents) if contents else None, symbolic=symbolic)
 
     def _attributes(self, step: Term) -> tuple[tuple[str, Any], ...] | None:
         original: ir.Node | None = step.attrs.get("node")
-        if original and original.op_identifier() in self._ways.encoded.model.functions:
+        if original and original.op_identifier() in self._lowered.encoded.model.functions:
             return None
         attrs = plain_attributes(original) if original else step.attrs
         if attrs is None:

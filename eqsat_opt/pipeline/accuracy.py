@@ -84,7 +84,7 @@ class Accuracy:
 
 
 def _using(rules: Collection[str]) -> Bans:
-    return lambda recipe: any(name in rules for name in recipe.source.rules)
+    return lambda enode: any(name in rules for name in enode.source.rules)
 
 
 def _variants(job: Job) -> dict[str, Candidate]:
@@ -96,7 +96,7 @@ def _variants(job: Job) -> dict[str, Candidate]:
         "layout only": chooser.best(is_rewritten),
     }
     family = {rule.name: rule.family for rule in job.space.rules}
-    used = Counter(family[name] for r in best.plan.recipes if is_rewritten(r) for name in r.source.rules)
+    used = Counter(family[name] for r in best.plan.enodes if is_rewritten(r) for name in r.source.rules)
     for name, _ in used.most_common(_MOST_FAMILIES):
         found[f"without {name}"] = chooser.best(_using({rule for rule in family if family[rule] == name}))
     first = {candidate.key: name for name, candidate in reversed(found.items())}.values()

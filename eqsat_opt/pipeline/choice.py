@@ -8,7 +8,7 @@ import numpy as np
 
 from eqsat_opt.extract.ilp import IlpExtractor
 from eqsat_opt.extract.problem import Extractor
-from eqsat_opt.lower.emit import Recipe
+from eqsat_opt.lower.emit import ENode
 from eqsat_opt.lower.footprint import Footprint, file_bytes, footprint, working_bytes
 from eqsat_opt.lower.objective import Blocked, Objective, Plan
 from eqsat_opt.lower.offers import Offer, Offers
@@ -22,12 +22,12 @@ _FREE_LOADED_BYTES = 40 << 20
 """With what a runtime's allocator wastes, that is about 64 MB of memory."""
 _LAYOUT_RULES = {"commute", "view-compose"}
 
-Bans = Callable[[Recipe], bool]
+Bans = Callable[[ENode], bool]
 
 
-def is_rewritten(recipe: Recipe) -> bool:
+def is_rewritten(enode: ENode) -> bool:
     """Whether it does other work than the model's node did, rather than the same in another layout."""
-    return not _LAYOUT_RULES.issuperset(recipe.source.rules)
+    return not _LAYOUT_RULES.issuperset(enode.source.rules)
 
 
 def mean(values: Floats) -> float:
@@ -48,10 +48,10 @@ class Chooser:
     first: "Chooser | None" = None
     """That of the input, if the searched model is itself a result."""
 
-    def best(self, bans: Bans = lambda recipe: False, stress: Floats | float = 1.0) -> Candidate:
+    def best(self, bans: Bans = lambda enode: False, stress: Floats | float = 1.0) -> Candidate:
         """`stress` multiplies the weight of each point."""
         try:
-            return Candidate(self.search, self._best(lambda offer: not any(map(bans, offer.recipes)), stress))
+            return Candidate(self.search, self._best(lambda offer: not any(map(bans, offer.enodes)), stress))
         except Blocked:
             raise self.search.refusal() from None
 
@@ -62,7 +62,7 @@ class Chooser:
             self.offers,
             self.costs,
             self._weights,
-            lambda offer: all(trades.isdisjoint(recipe.source.rules) for recipe in offer.recipes),
+            lambda offer: all(trades.isdisjoint(enode.source.rules) for enode in offer.enodes),
             by_formula=True,
         )
         return Candidate(self.search, objective.minimize(self.extractor, self._room))
@@ -120,7 +120,7 @@ class Chooser:
 
     @cached_property
     def _room(self) -> Footprint:
-        originals = [recipe for recipe in self.offers.ways.computations if recipe.spelling.is_original]
+        originals = [enode for enode in self.offers.lowered.computations if enode.spelling.is_original]
         room = Footprint(file=file_bytes(originals) + self.growth)
         first = self.first or self
         if not self._is_measured or (before := first.unchanged) is None:
@@ -130,4 +130,4 @@ class Chooser:
 
 
 def _changes_only_views(offer: Offer) -> bool:
-    return all(recipe.spelling.is_original or recipe.source.site < 0 for recipe in (offer.kernel or offer).recipes)
+    return all(enode.spelling.is_original or enode.source.site < 0 for enode in (offer.kernel or offer).enodes)

@@ -88,6 +88,9 @@ class Job:
         # A software adapter shows a GPU provider's layouts, but not which of its kernels are fast.
         if prices.identity and SOFTWARE_ADAPTER in prices.identity.hardware:
             rules = [rule for rule in rules if rule.exact or not rule.measured]
+        # Only on a live target can the check show that they are harmless.
+        if prices.identity and prices.identity.rounds_coarsely and not (prices.target and settings.check):
+            rules = [rule for rule in rules if not rule.amplifies_rounding]
         halves = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16) if settings.rewrite_float16 else ()
         limits = Limits(settings.max_nodes, 1 if settings.search == "greedy" else Limits.rounds, settings.time_limit)
         return Space(rules, (ir.DataType.FLOAT, *halves), settings.demands, prices.measured, limits)

@@ -24,7 +24,7 @@ def legalized(model: ir.Model, space: Space) -> ir.Model:
     for _ in range(_MAX_ROUNDS):
         objections = demands.objections(work)
         in_bodies = {node: why for node, why in objections.items() if node.graph is not work.graph}
-        found = obstacles(Search(work, [], space).ways) if len(objections) > len(in_bodies) else {}
+        found = obstacles(Search(work, [], space).lowered) if len(objections) > len(in_bodies) else {}
         if not (found := {node: why for node, why in objections.items() if node in found or node in in_bodies}):
             break
         stuck = lower(work, demands, found)

@@ -34,7 +34,7 @@ class Settled(NamedTuple):
 def chooser_for(job: Job, search: Search, growth: int, first: Chooser | None = None) -> Chooser:
     settings = job.settings
     settings.progress("Pricing", 0, None)
-    offers = make_offers(search.ways, job.costs, search.sizes[0])
+    offers = make_offers(search.lowered, job.costs, search.sizes[0])
     costs = price(offers, job.costs, search.sizes)
     settings.progress("Extracting", 0, None)
     return Chooser(search, offers, costs, settings.make_extractor(), growth, settings.max_memory, first)

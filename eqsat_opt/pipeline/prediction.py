@@ -46,7 +46,7 @@ def plan_as_written(job: Job, model: ir.Model) -> Plan:
     # Only as a view can a Transpose be priced together with a change into or out of that layout.
     frozen = {site for site, node in enumerate(model.graph) if not (measured and node.op_type == "Transpose")}
     search = Search(model, job.sizes(model), Space(measured=measured, frozen=frozen))
-    offers = make_offers(search.ways, cost_model, search.sizes[0])
+    offers = make_offers(search.lowered, cost_model, search.sizes[0])
     costs = price(offers, cost_model, search.sizes)
     return Objective(offers, costs, np.ones(len(job.points)), lambda offer: offer.is_original).minimize(IlpExtractor())
 

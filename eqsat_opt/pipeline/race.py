@@ -108,7 +108,7 @@ def _without_losers(job: Job, chooser: Chooser, stress: Floats) -> Candidate:
     """The chooser's best, without the groups of rewrites that it is faster without."""
 
     def without(sites: Collection[int]) -> Candidate:
-        return chooser.best(lambda recipe: is_rewritten(recipe) and recipe.source.site in sites, stress)
+        return chooser.best(lambda enode: is_rewritten(enode) and enode.source.site in sites, stress)
 
     if not (groups := _suspects(best := without(()))):
         return best
@@ -123,10 +123,10 @@ def _suspects(candidate: Candidate) -> list[set[int]]:
     sites: dict[Hashable, set[int]] = defaultdict(set)
     weight: Counter[Hashable] = Counter()
     for offer, shares in zip(plan.offers, plan.costs.micros / np.maximum(plan.micros, 1e-9), strict=True):
-        for recipe in filter(is_rewritten, offer.recipes):
-            original = candidate.search.model.graph[recipe.source.site].outputs[0]
-            group = (frozenset(recipe.source.rules) - {"commute"}, str(original.shape))
-            sites[group].add(recipe.source.site)
+        for enode in filter(is_rewritten, offer.enodes):
+            original = candidate.search.model.graph[enode.source.site].outputs[0]
+            group = (frozenset(enode.source.rules) - {"commute"}, str(original.shape))
+            sites[group].add(enode.source.site)
             weight[group] += shares.max()
     return [sites[group] for group, _ in weight.most_common(_MOST_SUSPECTS)]
 

@@ -42,7 +42,7 @@ class _Replay:
         if term.is_constant:
             return self.writer.constant(term)
         is_input = term.number is not None and term not in self._matched
-        key = self._search.ways.eclass(term) if is_input else term
+        key = self._search.lowered.eclass(term) if is_input else term
         if key not in self._values:
             self._values[key] = self._input(term) if is_input else self._computed(term)
         return self._values[key]

@@ -12,10 +12,10 @@ from eqsat_opt.egraph.encode import encode
 from eqsat_opt.egraph.rule import Rule
 from eqsat_opt.egraph.saturate import EGraph, Limits, Source
 from eqsat_opt.lower.emit import emit
+from eqsat_opt.lower.lowered import Lowered
 from eqsat_opt.lower.objective import Plan
 from eqsat_opt.lower.obstacles import obstacles
 from eqsat_opt.lower.units import dequantize_last
-from eqsat_opt.lower.ways import Ways
 from eqsat_opt.prepare.demands import NO_DEMANDS, Demands, Unmet
 from eqsat_opt.shapes.dim_arithmetic import DimBuilder
 from eqsat_opt.shapes.dims import Sizes
@@ -51,10 +51,10 @@ class Search:
         self.saturated = egraph.saturate(space.limits, progress)
         can_compute = DimBuilder(model.graph, self.encoded.opset).can_compute
         self.dialect = Dialect(self.encoded.opset, can_compute, space.demands, space.measured)
-        self.ways = Ways(self.encoded, self.saturated, self.dialect)
+        self.lowered = Lowered(self.encoded, self.saturated, self.dialect)
 
     def refusal(self) -> Unmet:
-        return Unmet(obstacles(self.ways) or self.space.demands.objections(self.model))
+        return Unmet(obstacles(self.lowered) or self.space.demands.objections(self.model))
 
 
 def describe(node: ir.Node) -> str:
@@ -68,7 +68,7 @@ class Candidate:
 
     @cached_property
     def _emitted(self) -> tuple[ir.Model, dict[ir.Node, Source]]:
-        model, sources = emit(self.search.encoded, self.search.saturated.eclass, self.plan.recipes)
+        model, sources = emit(self.search.encoded, self.search.saturated.eclass, self.plan.enodes)
         model.graph.meta.update(self.search.model.graph.meta)
         dequantize_last(model, sources)
         return model, sources
@@ -86,22 +86,22 @@ class Candidate:
     def key(self) -> Hashable:
         """Equal for the same graph from one search, whatever it was priced with."""
         return frozenset(
-            (recipe.eclass, recipe.operands, *((step.kind, step.shape) for step in recipe.spelling.steps))
-            for recipe in self.plan.recipes
+            (enode.eclass, enode.operands, *((step.kind, step.shape) for step in enode.spelling.steps))
+            for enode in self.plan.enodes
         )
 
     @cached_property
     def rules(self) -> dict[int, list[str]]:
         """For each node of the input, by index, the rules that replaced it or made it needless."""
         search, used = self.search, dict[int, dict[str, None]]()
-        for recipe in self.plan.recipes:
-            used.setdefault(recipe.source.site, {}).update(dict.fromkeys(recipe.source.rules))
-        # A rule that equates a node with one of its operands leaves no recipe behind.
-        eclass, family = search.ways.eclass, search.ways.family
-        needed = {family[recipe.eclass] for recipe in self.plan.recipes} | {family[c] for c in search.ways.given}
+        for enode in self.plan.enodes:
+            used.setdefault(enode.source.site, {}).update(dict.fromkeys(enode.source.rules))
+        # A rule that equates a node with one of its operands leaves no e-node behind.
+        eclass, orbit = search.lowered.eclass, search.lowered.orbit
+        needed = {orbit[enode.eclass] for enode in self.plan.enodes} | {orbit[c] for c in search.lowered.given}
         for rewrite in search.saturated.rewrites:
             assert rewrite.left.number is not None
-            if rewrite.right.number is not None and family[eclass(rewrite.left)] in needed:
+            if rewrite.right.number is not None and orbit[eclass(rewrite.left)] in needed:
                 used.setdefault(search.saturated.sources[rewrite.left.number].site, {})[rewrite.rule] = None
         return {site: list(names) for site, names in used.items() if names}
 
@@ -109,4 +109,4 @@ class Candidate:
     def rule_counts(self) -> Counter[str]:
         """At how many nodes each rule was used."""
         counts = Counter(name for site, names in self.rules.items() if site >= 0 for name in names)
-        return counts + Counter(name for r in self.plan.recipes if r.source.site < 0 for name in r.source.rules)
+        return counts + Counter(name for r in self.plan.enodes if r.source.site < 0 for name in r.source.rules)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from eqsat_opt.egraph.terms import Term
-from eqsat_opt.lower.emit import Recipe
+from eqsat_opt.lower.emit import ENode
 from eqsat_opt.lower.objective import Plan
 from eqsat_opt.lower.offers import Offer
 from eqsat_opt.ops import RESHAPES
@@ -15,7 +15,7 @@ _CONVERSIONS = "(runtime's own layout changes)"
 
 
 def op_types(offer: Offer) -> list[str]:
-    return [step.kind for recipe in offer.recipes for step in recipe.spelling.steps]
+    return [step.kind for enode in offer.enodes for step in enode.spelling.steps]
 
 
 def _charges(plan: Plan) -> Iterator[tuple[Offer, float]]:
@@ -27,7 +27,7 @@ def _charges(plan: Plan) -> Iterator[tuple[Offer, float]]:
 
 def _leading(offer: Offer) -> Term | None:
     """Ops that are priced together count as the first that does any work."""
-    steps = [step for recipe in offer.recipes for step in recipe.spelling.steps]
+    steps = [step for enode in offer.enodes for step in enode.spelling.steps]
     return min(steps, key=lambda step: step.kind in (*RESHAPES, "Shape", "Dims"), default=None)
 
 
@@ -42,7 +42,7 @@ def time_by_op(plan: Plan) -> dict[str, float]:
 
 def time_by_node(plan: Plan) -> dict[ir.Node, float]:
     """Microseconds, for the plan of a model as written. A change of layout counts towards the node that it follows."""
-    makers: dict[int, Recipe] = {recipe.eclass: recipe for recipe in plan.recipes}
+    makers: dict[int, ENode] = {enode.eclass: enode for enode in plan.enodes}
     micros: dict[ir.Node, float] = defaultdict(float)
     for offer, cost in _charges(plan):
         maker = makers.get(offer.goal.eclass)

@@ -8,7 +8,7 @@ from eqsat_opt.extract.problem import Option, Problem
 
 
 def random_problem(seed: int) -> Problem:
-    """A small e-graph. Some have cycles, some have e-classes that can't be computed, and families are arbitrary."""
+    """A small e-graph. Some have cycles, some have e-classes that can't be computed, and orbits are arbitrary."""
     rng = random.Random(seed)
     size, backwards = rng.randint(3, 11), rng.choice([0, 0, 0.1, 0.4])
     options = []
@@ -20,8 +20,8 @@ def random_problem(seed: int) -> Problem:
             )
             options.append(Option(eclass, tuple(children), rng.choice([0, rng.randint(1, 9), rng.randint(1, 9)])))
     width = rng.randint(1, 3)
-    families = [rng.randrange(size) if rng.random() < backwards else eclass // width for eclass in range(size)]
-    return Problem(options, [size - 1, *rng.sample(range(size), rng.randint(0, 2))], families)
+    orbits = [rng.randrange(size) if rng.random() < backwards else eclass // width for eclass in range(size)]
+    return Problem(options, [size - 1, *rng.sample(range(size), rng.randint(0, 2))], orbits)
 
 
 def brute_force(problem: Problem) -> float:
@@ -44,24 +44,24 @@ def residual_net(blocks: int, layouts: int = 3, seed: int = 0) -> Problem:
     """Convs and elementwise ops in several layouts, with conversions, fusions, and a long way round some Convs."""
     rng = random.Random(seed)
     options: list[Option] = []
-    families: list[int] = []
+    orbits: list[int] = []
 
-    def eclass(family: int, *ways: tuple[tuple[int, ...], float]) -> int:
-        options.extend(Option(len(families), children, cost) for children, cost in ways)
-        families.append(family)
-        return len(families) - 1
+    def eclass(orbit: int, *ways: tuple[tuple[int, ...], float]) -> int:
+        options.extend(Option(len(orbits), children, cost) for children, cost in ways)
+        orbits.append(orbit)
+        return len(orbits) - 1
 
     def tensor(ways: dict[int, list[tuple[tuple[int, ...], float]]]) -> list[int]:
         """Layouts 2k and 2k + 1 are a Reshape apart, and the others a Transpose."""
-        family, transpose = len(families), rng.uniform(5, 60)
-        computed = {layout: eclass(family, *ways[layout]) for layout in ways}
+        orbit, transpose = len(orbits), rng.uniform(5, 60)
+        computed = {layout: eclass(orbit, *ways[layout]) for layout in ways}
         converted = [
-            eclass(family, *(((source,), 0 if i == layout else transpose + i) for i, source in computed.items()))
+            eclass(orbit, *(((source,), 0 if i == layout else transpose + i) for i, source in computed.items()))
             for layout in range(layouts)
         ]
         return [
             eclass(
-                family, *(((converted[i],), 0 if i == layout else 0.3) for i in range(layouts) if i // 2 == layout // 2)
+                orbit, *(((converted[i],), 0 if i == layout else 0.3) for i in range(layouts) if i // 2 == layout // 2)
             )
             for layout in range(layouts)
         ]
@@ -71,7 +71,7 @@ def residual_net(blocks: int, layouts: int = 3, seed: int = 0) -> Problem:
         return {i: [(tuple(x[i] for x in inputs), cost + 1e-4 * i)] for i in range(layouts)}
 
     def conv_relu(x: list[int]) -> list[int]:
-        weight, cost = eclass(len(families), ((), 1e-3)), rng.uniform(100, 3000)
+        weight, cost = eclass(len(orbits), ((), 1e-3)), rng.uniform(100, 3000)
         ways = {i: [((x[i], weight), cost + rng.uniform(0, 80))] for i in rng.sample(range(layouts), 2)}
         relu = elementwise(
             tensor(ways | {0: [*ways.get(0, []), ((tensor(elementwise(x))[0],), cost)]} if rng.random() < 0.3 else ways)
@@ -84,4 +84,4 @@ def residual_net(blocks: int, layouts: int = 3, seed: int = 0) -> Problem:
     for _ in range(blocks):
         branch = tensor(elementwise(conv_relu(conv_relu(x))))
         x = tensor(elementwise(x, branch))
-    return Problem(options, [x[0]], families)
+    return Problem(options, [x[0]], orbits)

@@ -180,3 +180,10 @@ def test_the_lower_portable_cost_wins_a_tie():
             return [Price(100.0)]
 
     assert optimized(POOLED, Flat()).graph.node[-1].op_type == "Conv"
+
+
+@pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16"])
+def test_a_table_for_coarse_arithmetic_buys_no_winograd(precision):
+    table = CostTable(target=Identity("a GPU", "onnxruntime 1.32.0", "CUDAExecutionProvider", 1, precision=precision))
+    job = Job.open(model("(float[4] x) => (float[4] y)", "y = Relu(x)"), Settings(cost_table=table))
+    assert ("winograd-rows" in {rule.name for rule in job.space.rules}) == (precision == "float32")
