@@ -61,6 +61,10 @@ class Spelling:
         return self.steps[-1]
 
     @property
+    def has_several_outputs(self) -> bool:
+        return "parts" in self.root.attrs or (self.is_original and len(self.root["node"].outputs) > 1)
+
+    @property
     def is_original(self) -> bool:
         return "node" in self.root.attrs
 

@@ -107,7 +107,7 @@ def check_table(table: str | PathLike[str] | CostTable, models: Iterable[ModelSo
     chosen = Settings(**settings, cost_table=table)
     target, prices = Target.of(table.target, chosen.runtime), Prices.of(chosen)
     # Bad input is refused before anything is timed.
-    jobs = [Job.open(model, [*_with_inputs_beside(model, chosen), chosen][0], prices) for model in models]
+    jobs = [_typical(Job.open(model, [*_with_inputs_beside(model, chosen), chosen][0], prices)) for model in models]
     trials = [trial for index, job in enumerate(jobs) for trial in time_variants(job, target, index)]
     return Accuracy(table.target, target.identity(), trials)
 
@@ -118,14 +118,17 @@ def _with_inputs_beside(model: ModelSource, settings: Settings) -> list[Settings
     return [replace(settings, input_data=found)] if found and not any(settings.given_points()) else []
 
 
+def _typical(job: Job) -> Job:
+    """The job at the points that were given, or else at the most typical one alone."""
+    return job if any(job.settings.given_points()) else replace(job, points=job.points[:1])
+
+
 def predict(model: ModelSource, **settings: Any) -> float:
     """The latency of the model as it stands, in microseconds, by the cost model alone.
 
     That is the geometric mean over the operating points that are given, or else at the most typical one.
     """
-    job = Job.open(model, Settings(**settings))
-    if not any(job.settings.given_points()):
-        job = replace(job, points=job.points[:1])
+    job = _typical(Job.open(model, Settings(**settings)))
     return mean(predict_latency(job, job.baseline).micros)
 
 

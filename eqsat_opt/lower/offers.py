@@ -146,7 +146,7 @@ class _Builder:
             goal = Goal(kernel.eclass, State.NATIVE if layouts.native_output else State.COMPUTED)
             needs = tuple(self._need(read, position, layouts, choices) for position, read in kernel.reads.items())
             launches = () if is_folded else (Launch(kernel.template, layouts), *arithmetic)
-            if "parts" in root.attrs or ("node" in root.attrs and len(root["node"].outputs) > 1):
+            if enodes[-1].spelling.has_several_outputs:
                 together = Goal(-1, (root.attrs.get("node") or (kernel.template, *root.args), needs, index))
                 yield Offer(together, needs, (), launches, kernel)
                 yield Offer(goal, (together,), enodes)

@@ -1,6 +1,6 @@
 """Spellings as signatures. What does not change the latency is left out, so that equal work shares one price."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any, Literal, cast
@@ -68,6 +68,7 @@ class Signer:
         self._lowered, self._opset = lowered, lowered.dialect.opset
         self._templates: dict[Signature, Template] = {}
         self._chains: dict[tuple[Template, Template, int], Template] = {}
+        self._shared: dict[Hashable, Template | None] = {}
         self._contents = {
             lowered.eclass(term): contents
             for value, term in lowered.encoded.terms.items()
@@ -80,7 +81,15 @@ class Signer:
         """None if the e-node has an op that can't be priced: an unknown one, or one whose types are unknown."""
         if self._lowered.dialect.measured and enode.spelling.is_original and enode.eclass in self._contents:
             return self.alias  # Shape arithmetic is too quick to be worth a probe.
-        return self.of(enode.spelling.steps, dict(zip(enode.spelling.operands, enode.operands, strict=True)))
+        spelling, root = enode.spelling, enode.spelling.root
+        eclasses = dict(zip(spelling.operands, enode.operands, strict=True))
+        if not spelling.has_several_outputs:
+            return self.of(spelling.steps, eclasses)
+        # Each output has an e-node. The op's attributes are shared among them, and may be too long to compare.
+        key = (root.attrs.get("node") or id(root["parts"]), root.attrs.get("axis"), *enode.operands)
+        if key not in self._shared:
+            self._shared[key] = self.of(spelling.steps, eclasses)
+        return self._shared[key]
 
     def of(self, steps: Sequence[Term], eclasses: dict[Term, int]) -> Template | None:
         ops = [step for step in steps if step.kind != "Dims"]

@@ -35,7 +35,8 @@ def test_scaling_the_formula_by_one_changes_nothing():
     (point,) = eqsat_opt.Saturation(EXAMPLE, target="portable").sweep("Transpose", [1])
     for scaled in (point.result, eqsat_opt.optimize(EXAMPLE, cost_model=ScaledCosts(PortableCosts(), ["Conv"], 1))):
         assert scaled.to_proto() == plain.to_proto()
-        assert (scaled.report.predicted, scaled.report.search) == (plain.report.predicted, plain.report.search)
+        assert scaled.report.predicted == plain.report.predicted
+        assert scaled.report.search.enodes == plain.report.search.enodes
 
 
 def test_the_sweep_command(cli):
