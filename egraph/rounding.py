@@ -7,7 +7,8 @@ A rule may round a value otherwise only if the difference stays small on the way
 - where large addends cancel: (x - 230) / 1e-6.
 
 All float arithmetic before such a place is fragile, back to where the values are noisy: no two runtimes agree on the
-last bits of a network's inner products, so no model can rely on them.
+last bits of a network's inner products, so no model can rely on them. But a model that takes the Log of such a product,
+or divides by it, relies on its sign: its addends don't cancel, and its zeros are exact.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,10 +20,11 @@ import onnx_ir as ir
 from eqsat_opt.egraph import estimates
 from eqsat_opt.egraph.estimates import MOST_LOSS, NORMS, Depth, Estimate, is_float, tensor_of
 from eqsat_opt.model.graphs import reads, subgraphs
-from eqsat_opt.ops import kind_of
+from eqsat_opt.ops import MOVES_DATA, PRODUCTS, kind_of
 
 _OUTPUTS_MATTER = "eqsat_opt.outputs_matter"
 """Set in the `meta` of a body whose results lead to such a place outside."""
+_PASS_SIGNS = {*MOVES_DATA, "Add", "Cast", "Clip", "Concat", "Div", "Max", "Mul", "ReduceMean", "ReduceSum", "Sum"}
 
 
 def _near_an_edge(node: ir.Node, operands: Sequence[Estimate]) -> Sequence[ir.Value | None]:
@@ -31,9 +33,7 @@ def _near_an_edge(node: ir.Node, operands: Sequence[Estimate]) -> Sequence[ir.Va
     if kind == "Div":
         return () if operands[1].is_clear_of_zero() else node.inputs[1:]
     if kind == "Pow":
-        power = operands[1]
-        is_whole = power.low == power.high >= 0 and float(power.low).is_integer()
-        return () if is_whole or operands[0].is_clear_of_zero() else node.inputs
+        return () if _is_whole(operands[1]) or operands[0].is_clear_of_zero() else node.inputs
     if kind in ("Log", "LpNormalization", "Reciprocal", "Sqrt"):
         return () if operands[0].is_clear_of_zero() else node.inputs
     if kind in NORMS:
@@ -42,6 +42,33 @@ def _near_an_edge(node: ir.Node, operands: Sequence[Estimate]) -> Sequence[ir.Va
     if kind in ("Cos", "Sin"):  # They subtract whole turns.
         return () if operands[0].peak <= MOST_LOSS else node.inputs
     return node.inputs[1:] if kind in ("Resize", "Upsample") else ()  # Scales become sizes.
+
+
+def _is_whole(power: Estimate) -> bool:
+    return power.low == power.high >= 0 and float(power.low).is_integer()
+
+
+def _needs_sign(node: ir.Node) -> Sequence[ir.Value | None]:
+    """The operand that must stay on one side of 0, if there is one."""
+    kind = kind_of(node)
+    if kind == "Pow":
+        power = tensor_of(node.inputs[1])
+        return () if power is not None and _is_whole(estimates.constant(power)) else node.inputs[:1]
+    return node.inputs[-1:] if kind in ("Div", "Log", "Reciprocal", "Sqrt") else ()
+
+
+def _of_one_sign(graph: ir.Graph) -> set[ir.Node]:
+    """The nodes whose sign the model relies on. A square, an Exp or an Abs owes its sign to no other."""
+    pending, found = [value for node in graph for value in _needs_sign(node)], set[ir.Node]()
+    while pending:
+        node = (value := pending.pop()) and value.producer()
+        if node is None or node in found or kind_of(node) in ("Shape", "Size"):
+            continue
+        found.add(node)
+        is_square = kind_of(node) == "Mul" and node.inputs[0] is node.inputs[1]
+        if kind_of(node) in _PASS_SIGNS and not is_square:
+            pending += node.inputs
+    return found
 
 
 class _Analysis:
@@ -83,6 +110,7 @@ class _Analysis:
                 known[value] = inputs if tensor is None else estimates.constant(tensor)
             return Estimate(0, 0) if value is None else known[value]
 
+        signed = _of_one_sign(graph)
         for node in graph:
             if kind_of(node) == "Constant" or not node.outputs:
                 continue
@@ -93,6 +121,8 @@ class _Analysis:
                 result = estimates.after_jump(node, operands)
             else:
                 yield from _near_an_edge(node, operands)
+            if node in signed and kind_of(node) in (*PRODUCTS, "Einsum"):
+                result = replace(result, depth=min(result.depth, Depth.ACTIVATED))
             if result.cancelled > MOST_LOSS:
                 yield from node.outputs
             # It stays as it is, or has nothing to lose.

@@ -10,6 +10,7 @@ from tests.soundness.random_graphs import RandomCosts
 from tests.support import assert_close, parse, run, session
 
 NETWORK = "h = MatMul(x, w); r = Relu(h); n = MatMul(r, w); "
+MIXTURE = "s = Sigmoid(n); a = Sub(1.0, s); m = MatMul(a, w); "
 VARIANCE = "m = ReduceMean<axes=[1]>({0}); c = Sub({0}, m); q = Mul(c, c); v = ReduceMean<axes=[1]>(q); "
 
 
@@ -27,6 +28,8 @@ VARIANCE = "m = ReduceMean<axes=[1]>({0}); c = Sub({0}, m); q = Mul(c, c); v = R
         (NETWORK + "i = ArgMax(n); f = Cast<to=1>(i); a = Div(f, 7.0); y = Floor(a)", "f a"),
         (NETWORK + "a = Div(x, 7.0); c = Concat<axis=1>(n, a); y = Floor(c)", "a c"),
         (NETWORK + "s = Sigmoid(n); a = Sub(1.0, s); b = Add(a, 0.00000001); y = Log(b)", "s a b"),
+        (NETWORK + MIXTURE + "b = Add(m, 0.00000001); y = Log(b)", "s a m b"),
+        (NETWORK + MIXTURE + "b = Max(m, 0.00000001); y = Div(x, b)", "s a m b"),
         ("a = Div(x, 255.0); b = Sub(1.0, a); c = Max(b, 0.00000001); y = Log(c)", "a b c"),
         ("a = Div(x, 255.0); b = Abs(a); c = Add(b, 0.00000001); y = Log(c)", ""),
         ("a = Div(x, 7.0); e = Exp(a); s = ReduceSum(e); y = Div(e, s)", ""),
