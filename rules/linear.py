@@ -19,6 +19,7 @@ from eqsat_opt.rules._weights import (
     taps,
     with_taps,
 )
+from eqsat_opt.shapes.algebra import may_be_empty
 from eqsat_opt.shapes.dims import product
 
 MIXERS = ("Conv", "Linear")
@@ -34,6 +35,8 @@ def _commute(mixer: Term, average: Term) -> bool:
     if average.kind == "AveragePool":
         counts_zeros = average.attrs.get("count_include_pad") and (is_padded(average) or average.attrs.get("ceil_mode"))
         return axis == 1 and not (counts_zeros and mixer.args[2])
+    if average.kind == "ReduceMean" and mixer.args[2] and may_be_empty(average.x.shape[a] for a in average["axes"]):
+        return False  # Runtimes give 0 as the mean of nothing.
     return "roi" not in average.attrs and (roles(average) or [])[axis : axis + 1] == [Role.FREE]
 
 

@@ -1,4 +1,8 @@
-from tests.rules.cases import each, rule_cases
+import numpy as np
+
+import eqsat_opt
+from tests.rules.cases import each, model, rule_cases
+from tests.support import assert_close, run
 
 CASES = [
     *rule_cases(
@@ -52,3 +56,11 @@ CASES = [
 @each(CASES)
 def test_rule(case):
     case.check()
+
+
+def test_the_mean_of_nothing_gets_no_bias():
+    body = "a = MatMul(x, w); b = Add(a, wb); y = ReduceMean<axes=[1]>(b)"
+    before = model("float[2,T,8] x, float[8,32] w, float[32] wb", body)
+    after = eqsat_opt.optimize(before, target="portable", check=False).to_proto()
+    feeds = {"x": np.zeros((2, 0, 8), np.float32)}
+    assert_close(run(after, feeds), run(before, feeds))
