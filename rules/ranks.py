@@ -2,7 +2,7 @@
 
 from itertools import combinations, pairwise
 
-from eqsat_opt.egraph.build import add, multiply, view, with_rank
+from eqsat_opt.egraph.build import add, multiply, reshape, view, with_rank
 from eqsat_opt.egraph.relayout import RESULT, relayout
 from eqsat_opt.egraph.rule import Op, Rule, rule
 from eqsat_opt.egraph.terms import Term
@@ -48,6 +48,10 @@ def _in_two_steps(op: Term) -> Term | None:
     return op.on(step.on(repeats=once), repeats=rest)
 
 
+def _fold_depth(x: Term) -> Term:
+    return reshape(x, (x.shape[0], product(x.shape[1:3]), *x.shape[3:]))
+
+
 def within(max_rank: int) -> list[Rule]:
     def is_too_high(op: Term) -> bool:
         return max(op.rank, op.x.rank) > max_rank
@@ -69,4 +73,19 @@ def within(max_rank: int) -> list[Rule]:
             return op.on(*operands)
         return add(multiply(*operands[:2]), operands[2])
 
-    return [merge_axes, repeat_in_steps]
+    @rule(Op("Conv"), exact=True, keeps_units=True)
+    def depth_as_channels(op: Term) -> Term | None:
+        """Conv(x, w) = Conv(Reshape(x), Reshape(w)), where the kernel spans the image's first axis"""
+        x, weight, bias = op.args
+        if not is_too_high(op) or op.rank < 4 or x.shape[2] != weight.shape[2]:
+            return None
+        pads = op["pads"][1 : op.rank - 2], op["pads"][op.rank - 1 :]
+        if op["pads"][0] or op["pads"][op.rank - 2]:
+            return None
+        window = {name: op[name][1:] for name in ("dilations", "strides")}
+        flat = op.on(
+            _fold_depth(x), _fold_depth(weight), bias, shape=_fold_depth(op).shape, pads=pads[0] + pads[1], **window
+        )
+        return reshape(flat, op.shape)
+
+    return [merge_axes, repeat_in_steps, depth_as_channels]

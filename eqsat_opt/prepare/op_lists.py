@@ -11,7 +11,8 @@ from pathlib import Path
 import onnx
 
 from eqsat_opt.errors import EqsatError
-from eqsat_opt.ops import RUNTIME_ROWS
+from eqsat_opt.ops import RUNTIME_ROWS, domain_and_name
+from eqsat_opt.prepare.identities import IDENTITIES
 
 OpList = str | PathLike[str] | Iterable[str | PathLike[str]]
 """Names of ops, and files that list them."""
@@ -33,9 +34,10 @@ def read_ops(items: OpList) -> frozenset[str]:
 
 @cache
 def _known() -> dict[str, str]:
-    """Kinds by their lower case."""
-    kinds = [f"{schema.domain}.{schema.name}".lstrip(".") for schema in onnx.defs.get_all_schemas()]
-    return {kind.lower(): kind for kind in (*kinds, *RUNTIME_ROWS)}
+    """Kinds by their lower case. Viewers show no domain, so it may be left out where ONNX has no op of that name."""
+    listed = [f"{schema.domain}.{schema.name}".lstrip(".") for schema in onnx.defs.get_all_schemas()]
+    kinds = [*listed, *RUNTIME_ROWS, *IDENTITIES]
+    return {domain_and_name(kind)[1].lower(): kind for kind in kinds} | {kind.lower(): kind for kind in kinds}
 
 
 def _kind(name: str) -> str:

@@ -76,6 +76,16 @@ def test_ops_stay_within_a_rank(body, rank):
     assert_same(before, after, special=False, empty=False)
 
 
+@pytest.mark.parametrize(("depth", "group"), [(1, 1), (2, 1), (2, 2)])
+def test_a_conv_that_spans_the_depth_has_rank_4(depth, group):
+    conv = f"Conv<group={group}, pads=[0,1,0,0,0,2], strides=[2,1,2]>(v, w, wb)"
+    body = f"v = Reshape(x, [0,4,{depth},3,4]); c = {conv}; y = Flatten(c)"
+    before = model(f"float[N,{48 * depth}] x, float[2,{4 // group},{depth},2,2] w, float[2] wb", body)
+    after = _optimized(before, max_rank=4)
+    assert max(len(weight.dims) for weight in after.graph.initializer) == 4
+    assert_same(before, after, special=False)
+
+
 def test_a_refusal_names_what_is_in_the_way_and_no_more():
     body = "a = Erf(x); t = Transpose(a); r = Relu(t); b = Transpose(r); c = Gelu(b); d = HardSwish(c); y = Erf(d)"
     with pytest.raises(eqsat_opt.EqsatError) as refusal:
@@ -108,6 +118,11 @@ def test_a_refusal_of_an_opset_says_why():
 def test_lists_as_vendors_publish_them(tmp_path, text, encoding):
     (path := tmp_path / "ops.txt").write_bytes(text.encode(encoding))
     assert {kind for kind in read_ops(path) if onnx.defs.has(kind)} == {"Abs", "Conv", "Relu"}
+
+
+def test_a_domain_may_be_left_out_where_that_is_clear():
+    kinds = {"Gelu", "com.microsoft.BiasGelu", "ai.onnx.ml.ZipMap", "SimplifiedLayerNormalization"}
+    assert read_ops([kind.rpartition(".")[2] for kind in kinds]) == kinds
 
 
 @pytest.mark.parametrize(("item", "cause"), [("Rellu", "did you mean Relu"), ("absent.txt", "can't read")])

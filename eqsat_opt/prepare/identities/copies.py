@@ -148,7 +148,11 @@ def pad_as_gathers(
         if isinstance(size := g.shape(x)[axis], int):
             x = g.take(x, axis, np.pad(np.arange(size), (before, after), mode))
             continue
-        require(mode != "wrap")  # Runtimes reflect at most once, but may wrap many times.
+        if mode == "wrap":  # Runtimes reflect at most once, but may wrap many times.
+            length = g.vector(g.size(x, axis))
+            places = g.Sub(g.count(g.Add(length, before + after)), before)
+            x = g.Gather(x, g.Mod(places, length), axis=axis)
+            continue
         step = int(mode == "reflect")
         ends = step * np.arange(before, 0, -1), -1 - step * np.arange(1, after + 1)
         first, last = ([g.take(x, axis, indices)] * bool(len(indices)) for indices in ends)

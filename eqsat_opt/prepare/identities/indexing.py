@@ -1,6 +1,8 @@
 """Gathers and scatters."""
 
-from collections.abc import Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from math import prod
 
 import numpy as np
@@ -210,3 +212,17 @@ def scatter_as_flat_gather(g: Draft, x: Value, indices: Value, updates: Value) -
     places = np.ravel(np.ravel_multi_index(tuple(coordinates), leading, mode="wrap"))
     flat, lines = g.reshape(x, prod(leading), *rest), {0: Line(0, len(places), places)}
     return g.reshape(_put_on_grid(g, flat, lines, g.reshape(updates, len(places), *rest)), *g.sizes(x))
+
+
+@lowers("ScatterND")
+def scatter_in_rounds(g: Draft, x: Value, indices: Value, updates: Value) -> Value:
+    """Where a reduction meets an index several times. Each round has the next update of every index."""
+    entries = g.array(indices)
+    entries = entries.reshape(-1, depth := entries.shape[-1]) % static(g.shape(x)[:depth])
+    updates = g.reshape(updates, len(entries), *g.sizes(x)[depth:])
+    counters: dict[tuple[int, ...], Iterator[int]] = defaultdict(itertools.count)
+    rounds = np.array([next(counters[tuple(entry)]) for entry in entries.tolist()])
+    require(g.attribute("reduction", "none") != "none" and 0 < rounds.max(initial=0) < _MAX_RUNS)
+    for rows in (np.flatnonzero(rounds == number) for number in range(rounds.max() + 1)):
+        x = scatter_as_flat_gather(g, x, g.constant(entries[rows]), g.take(updates, 0, rows))
+    return x
