@@ -24,7 +24,7 @@ from eqsat_opt.ops import MOVES_DATA, PRODUCTS, kind_of
 
 _OUTPUTS_MATTER = "eqsat_opt.outputs_matter"
 """Set in the `meta` of a body whose results lead to such a place outside."""
-_PASS_SIGNS = {*MOVES_DATA, "Add", "Cast", "Clip", "Concat", "Div", "Max", "Mul", "ReduceMean", "ReduceSum", "Sum"}
+_PASS_SIGNS = {*MOVES_DATA, "Add", "Cast", "Clip", "Div", "Max", "Mul", "ReduceMean", "ReduceSum", "Relu", "Sum"}
 
 
 def _near_an_edge(node: ir.Node, operands: Sequence[Estimate]) -> Sequence[ir.Value | None]:
@@ -61,7 +61,7 @@ def _of_one_sign(graph: ir.Graph) -> set[ir.Node]:
     """The nodes whose sign the model relies on. A square, an Exp or an Abs owes its sign to no other."""
     pending, found = [value for node in graph for value in _needs_sign(node)], set[ir.Node]()
     while pending:
-        node = (value := pending.pop()) and value.producer()
+        node = None if (value := pending.pop()) is None else value.producer()
         if node is None or node in found or kind_of(node) in ("Shape", "Size"):
             continue
         found.add(node)

@@ -29,6 +29,7 @@ VARIANCE = "m = ReduceMean<axes=[1]>({0}); c = Sub({0}, m); q = Mul(c, c); v = R
         (NETWORK + "a = Div(x, 7.0); c = Concat<axis=1>(n, a); y = Floor(c)", "a c"),
         (NETWORK + "s = Sigmoid(n); a = Sub(1.0, s); b = Add(a, 0.00000001); y = Log(b)", "s a b"),
         (NETWORK + MIXTURE + "b = Add(m, 0.00000001); y = Log(b)", "s a m b"),
+        (NETWORK + MIXTURE + "c = Relu(m); b = Add(c, 0.00000001); y = Log(b)", "s a m c b"),
         (NETWORK + MIXTURE + "b = Max(m, 0.00000001); y = Div(x, b)", "s a m b"),
         ("a = Div(x, 255.0); b = Sub(1.0, a); c = Max(b, 0.00000001); y = Log(c)", "a b c"),
         ("a = Div(x, 255.0); b = Abs(a); c = Add(b, 0.00000001); y = Log(c)", ""),

@@ -172,6 +172,9 @@ CASES = [
         empty=False,
     ),
     Case(IMAGE, "y = AveragePool<kernel_shape=[2,2], pads=[1,0,0,1], count_include_pad=1>(x)", 7, empty=False),
+    Case(IMAGE, "y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], strides=[2,1]>(x)", 7, empty=False),
+    Case(f"{IMAGE}, float[2,4,1,1] w, float[2] wb", "y = Conv(x, w, wb)", 7),
+    Case(FIXED, "y = ReduceProd<keepdims=0>(x, [1,-1])", 7),
     Case(IMAGE, 'y = Resize<axes=[2,3]>(x, "", [2.0,3.0])', empty=False),
     Case(
         IMAGE,

@@ -39,12 +39,26 @@ def conv_transpose_as_conv(g: Draft, x: Value, weight: Value, bias: Value | None
 @lowers("AveragePool")
 def average_pool_as_conv(g: Draft, x: Value) -> Value:
     is_padded = any(g.attribute("pads", ())) or "SAME" in g.attribute("auto_pad")
-    require(not g.attribute("ceil_mode") and (g.attribute("count_include_pad") or not is_padded))
+    require(not g.attribute("ceil_mode"))
     kernel, channels = g.attribute("kernel_shape"), g.fixed_size(x, 1)
     window = {
         name: g.node.attributes.get(name) for name in ("auto_pad", "dilations", "kernel_shape", "pads", "strides")
     }
-    return g.Conv(x, g.constant(np.full((channels, 1, *kernel), 1 / prod(kernel)), like=x), group=channels, **window)
+    if g.attribute("count_include_pad") or not is_padded:
+        weight = g.constant(np.full((channels, 1, *kernel), 1 / prod(kernel)), like=x)
+        return g.Conv(x, weight, group=channels, **window)
+    sums = g.Conv(x, g.constant(np.ones((channels, 1, *kernel)), like=x), group=channels, **window)
+    ones = g.Expand(g.constant(1, like=x), g.vector(1, 1, *g.sizes(x)[2:]))
+    return g.Div(sums, g.Conv(ones, g.constant(np.ones((1, 1, *kernel)), like=x), **window))
+
+
+@lowers("Conv")
+def pointwise_conv_as_matmul(g: Draft, x: Value, weight: Value, bias: Value | None = None) -> Value:
+    outputs, inputs, *kernel = static(g.shape(weight))
+    require({*kernel, g.attribute("group"), *g.attribute("strides", ())} == {1} and not any(g.attribute("pads", ())))
+    pixels = g.reshape(x, g.size(x, 0), inputs, g.size(x, *range(2, g.rank(x))))
+    mixed = g.MatMul(g.reshape(weight, outputs, inputs), pixels)
+    return g.reshape(g.Add(mixed, g.along(bias, 1, 3)) if bias else mixed, g.size(x, 0), outputs, *g.sizes(x)[2:])
 
 
 def _scales(g: Draft, x: Value, operands: tuple[Value | None, ...]) -> list[float]:

@@ -198,9 +198,7 @@ def scatter_rows(g: Draft, x: Value, indices: Value, updates: Value) -> Value:
     return _put_on_grid(g, x, lines | {axis: line}, updates)
 
 
-@lowers("ScatterND", "ScatterElements", "Scatter")
-def scatter_as_flat_gather(g: Draft, x: Value, indices: Value, updates: Value) -> Value:
-    entries = g.array(indices)
+def _put_flat(g: Draft, x: Value, entries: Indices, updates: Value) -> Value:
     if g.kind == "ScatterND":
         coordinates = list(np.moveaxis(entries, -1, 0))
     else:
@@ -214,6 +212,11 @@ def scatter_as_flat_gather(g: Draft, x: Value, indices: Value, updates: Value) -
     return g.reshape(_put_on_grid(g, flat, lines, g.reshape(updates, len(places), *rest)), *g.sizes(x))
 
 
+@lowers("ScatterND", "ScatterElements", "Scatter")
+def scatter_as_flat_gather(g: Draft, x: Value, indices: Value, updates: Value) -> Value:
+    return _put_flat(g, x, g.array(indices), updates)
+
+
 @lowers("ScatterND")
 def scatter_in_rounds(g: Draft, x: Value, indices: Value, updates: Value) -> Value:
     """Where a reduction meets an index several times. Each round has the next update of every index."""
@@ -224,5 +227,5 @@ def scatter_in_rounds(g: Draft, x: Value, indices: Value, updates: Value) -> Val
     rounds = np.array([next(counters[tuple(entry)]) for entry in entries.tolist()])
     require(g.attribute("reduction", "none") != "none" and 0 < rounds.max(initial=0) < _MAX_RUNS)
     for rows in (np.flatnonzero(rounds == number) for number in range(rounds.max() + 1)):
-        x = scatter_as_flat_gather(g, x, g.constant(entries[rows]), g.take(updates, 0, rows))
+        x = _put_flat(g, x, entries[rows], g.take(updates, 0, rows))
     return x

@@ -1,10 +1,14 @@
 """Ops that work along an axis."""
 
+from functools import reduce
+
 import onnx_ir as ir
 
 from eqsat_opt.prepare.draft import END, Draft, Value, require
 from eqsat_opt.prepare.identities._registry import lowers
 from eqsat_opt.shapes.algebra import may_be_empty
+
+_MAX_FACTORS = 256
 
 
 def _axes(g: Draft, x: Value, axes: Value | None) -> list[int]:
@@ -44,6 +48,14 @@ def sum_as_product(g: Draft, x: Value, axes: Value | None = None) -> Value:
     sums = g.MatMul(rows, g.Expand(g.constant(1, like=x), g.vector(count, 1)))
     axes_left = range(g.rank(x)) if g.attribute("keepdims") else kept
     return g.reshape(sums, *(g.size(x, axis) if axis in kept else 1 for axis in axes_left))
+
+
+@lowers("ReduceProd")
+def product_as_muls(g: Draft, x: Value, axes: Value | None = None) -> Value:
+    for axis in (reduced := _axes(g, x, axes)):
+        require(0 < (count := g.fixed_size(x, axis)) <= _MAX_FACTORS)
+        x = reduce(g.Mul, [g.slice(x, axis, place, place + 1) for place in range(count)])
+    return x if g.attribute("keepdims") or not reduced else g.Squeeze(x, reduced)
 
 
 @lowers("ReduceMax", "ReduceMin")
