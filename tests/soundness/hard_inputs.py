@@ -1,6 +1,9 @@
 """Compares two models on the values that images, counts and missing data bring, and normal numbers never do."""
 
+from contextlib import suppress
+
 import numpy as np
+from onnx.reference import ReferenceEvaluator
 
 from tests.soundness.builder import all_values
 from tests.soundness.value_motifs import MEAN
@@ -40,15 +43,32 @@ def assert_agree_on_hard_inputs(before, after, feeds, seed, tolerance, has_tiles
         values = hard | all_values(before, hard)
         # An output carries the rounding of the larger values before it, but for those far out of scale.
         noise = 1e-5 * _peak(x for x in values.values() if _peak([x]) < 1e7)
-        # Not from `values`: a float16 value is rounded only where it is an output.
-        for output, actual in zip(original.run(None, hard), result.run(None, hard), strict=True):
-            expected = output.astype(float)
-            finite = np.isfinite(expected)
-            np.testing.assert_allclose(
-                actual.astype(float)[finite],
-                expected[finite],
-                rtol=0,
-                atol=tolerance * _peak([expected]) + noise,
-                err_msg=f"on hard input {index}",
-            )
-            assert not np.isfinite(actual.astype(float)[~finite]).any(), f"hard input {index} lost a NaN"
+        outputs = result.run(None, hard)
+        try:
+            # Not from `values`: a float16 value is rounded only where it is an output.
+            _assert_close(original.run(None, hard), outputs, tolerance, noise, index)
+        except AssertionError:
+            if not _agrees_with_onnx(before, hard, outputs, tolerance, noise):
+                raise
+
+
+def _assert_close(expected_outputs, outputs, tolerance, noise, index):
+    for output, actual in zip(expected_outputs, outputs, strict=True):
+        expected = output.astype(float)
+        finite = np.isfinite(expected)
+        np.testing.assert_allclose(
+            actual.astype(float)[finite],
+            expected[finite],
+            rtol=0,
+            atol=tolerance * _peak([expected]) + noise,
+            err_msg=f"on hard input {index}",
+        )
+        assert not np.isfinite(actual.astype(float)[~finite]).any(), f"hard input {index} lost a NaN"
+
+
+def _agrees_with_onnx(before, feeds, outputs, tolerance, noise):
+    """A second opinion on the input. ONNX Runtime's InstanceNormalization, for one, cancels a flat image's digits."""
+    with suppress(Exception), np.errstate(all="ignore"):
+        _assert_close(ReferenceEvaluator(before).run(None, feeds), outputs, tolerance, noise, 0)
+        return True
+    return False

@@ -63,6 +63,14 @@ def instance_norm(g: Draft, x: Value, scale: Value, shift: Value) -> Value:
     return _scaled(g, g.Div(centered, _deviation(g, centered, axes)), *_per_channel(g, x, scale, shift))
 
 
+@lowers("MeanVarianceNormalization")
+def mean_variance_norm(g: Draft, x: Value) -> Value:
+    """As ONNX Runtime computes it, with no epsilon."""
+    wide, axes = _widened(g, x), list(g.attribute("axes"))
+    centered = g.Sub(wide, g.ReduceMean(wide, axes))
+    return g.cast(g.Div(centered, g.Sqrt(g.ReduceMean(g.Pow(centered, 2), axes))), g.dtype(x))
+
+
 @lowers("GroupNormalization")
 def group_norm(g: Draft, x: Value, scale: Value, shift: Value) -> Value:
     """Before opset 21, the parameters had an entry for each group."""
