@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eqsat_opt.egraph.build import reshape, trimmed, view
-from eqsat_opt.egraph.roles import Role, aligned_operands, roles, trailing_axes
+from eqsat_opt.egraph.roles import Role, aligned_operands, blended_axes, roles, trailing_axes
 from eqsat_opt.egraph.terms import Term
 from eqsat_opt.egraph.views import View, argsort, is_static, refine, static
 from eqsat_opt.ops import ELEMENTWISE, ROWS
@@ -174,4 +174,6 @@ def relayout(term: Term, position: int, how: View) -> tuple[Term, View] | None:
     if term.kind in (*ELEMENTWISE, "Norm") and len(loose) < len(positions) - 1:
         for p in loose:
             args[p] = trimmed(args[p]) if product(args[p].shape) != 1 else reshape(term.args[p], ())
-    return term.on(*args, shape=layout.views[-1].target, **attrs), layout.views[-1]
+    moved = term.on(*args, shape=layout.views[-1].target, **attrs)
+    places = layout.new_axes(Role.WHOLE)
+    return (moved, layout.views[-1]) if blended_axes(moved) == {places[axis] for axis in blended_axes(term)} else None

@@ -25,6 +25,15 @@ def trailing_axes(term: Term) -> int:
     return int(term.attrs.get("trailing", ROWS[term.kind].trailing))
 
 
+def blended_axes(term: Term) -> set[int]:
+    """Where a Resize interpolates. Its kernel blends some axes of scale 1 too, and a weight of 0 carries a NaN."""
+    scales = term.attrs.get("scales", ())
+    if term.attrs.get("mode", "nearest") == "nearest" or all(scale == 1 for scale in scales):
+        return set()
+    image = (2, 3) if term.rank == 4 and scales[1] == 1 else (1, 2) if term.rank == 4 else range(term.rank)[-3:]
+    return {axis for axis, scale in enumerate(scales) if scale != 1 or (axis in image and term.shape[axis] != 1)}
+
+
 def roles(term: Term) -> list[Role] | None:
     """What the op does to each axis of its result, if that is known."""
     row = ROWS.get(term.kind)
@@ -39,6 +48,8 @@ def roles(term: Term) -> list[Role] | None:
         result[term["axis"]] = Role.WHOLE
     for axis in term.attrs.get("axes", ()):
         result[axis] = Role.REDUCED if row.reduces else Role.WHOLE
+    for axis in blended_axes(term):
+        result[axis] = Role.WHOLE
     for name, idle in row.per_axis.items():
         for place, entry in enumerate(term.attrs.get(name, ())):
             if entry != idle[place // term.rank]:

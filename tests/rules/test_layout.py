@@ -8,6 +8,12 @@ CASES = [
         stays=["a = Softmax(x); y = Reshape(a, [4,4,2,2])", "a = Softmax(x); y = Reshape(a, [4,16])"],
     ),
     *rule_cases(
+        "commute",
+        "float[1,4,4,4] x",
+        fires='a = Resize<mode="linear">(x, "", [1.0,1.0,2.0,1.0]); y = Transpose<perm=[0,1,3,2]>(a)',
+        stays='a = Resize<mode="linear">(x, "", [1.0,1.0,2.0,1.0]); y = Transpose<perm=[0,3,2,1]>(a)',
+    ),
+    *rule_cases(
         "resize-channels-last",
         "float[1,4,4,4] x",
         fires='y = Resize<mode="linear">(x, "", [1.0,1.0,2.0,3.0])',

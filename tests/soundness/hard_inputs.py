@@ -5,6 +5,7 @@ from contextlib import suppress
 import numpy as np
 from onnx.reference import ReferenceEvaluator
 
+from eqsat_opt.ops import PRODUCTS
 from tests.soundness.builder import all_values
 from tests.soundness.value_motifs import MEAN
 from tests.support import op_counts, session
@@ -32,6 +33,16 @@ def _peak(arrays):
     return max(np.abs(x[np.isfinite(x)].astype(float)).max(initial=0) for x in arrays)
 
 
+def _has_overflowing_sum(model, values):
+    """Whether that gives an infinity or a NaN depends on the order of its terms, which no runtime promises."""
+    products = (node for node in model.graph.node if node.op_type in PRODUCTS and node.output[0] in values)
+    return any(
+        not np.isfinite(values[node.output[0]]).all() and np.isfinite(operand).all() and _peak([operand]) > 1e30
+        for node in products
+        for operand in (values[name] for name in node.input if name in values)
+    )
+
+
 def assert_agree_on_hard_inputs(before, after, feeds, seed, tolerance, has_tiles):
     """`has_tiles` says that a Conv became a fast one, which may spread a NaN over its neighbourhood."""
     rng, original, result = np.random.default_rng(seed), session(before), session(after)
@@ -41,6 +52,8 @@ def assert_agree_on_hard_inputs(before, after, feeds, seed, tolerance, has_tiles
         trials.append(_filled(feeds, lambda x: _with_nan(x, rng)))
     for index, hard in enumerate(trials):
         values = hard | all_values(before, hard)
+        if _has_overflowing_sum(before, values):
+            continue
         # An output carries the rounding of the larger values before it, but for those far out of scale.
         noise = 1e-5 * _peak(x for x in values.values() if _peak([x]) < 1e7)
         outputs = result.run(None, hard)
