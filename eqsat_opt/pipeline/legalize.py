@@ -2,11 +2,13 @@
 
 import onnx_ir as ir
 
+from eqsat_opt.egraph.rounding import fragile_nodes
 from eqsat_opt.lower.obstacles import obstacles
 from eqsat_opt.model.files import clone
 from eqsat_opt.model.graphs import nested_graphs
 from eqsat_opt.pipeline.search import Search, Space
 from eqsat_opt.prepare.demands import Unmet
+from eqsat_opt.prepare.draft import FRAGILE
 from eqsat_opt.prepare.lowering import inline_functions, lower
 from eqsat_opt.prepare.simplify import simplify
 
@@ -27,6 +29,8 @@ def legalized(model: ir.Model, space: Space) -> ir.Model:
         found = obstacles(Search(work, [], space).lowered) if len(objections) > len(in_bodies) else {}
         if not (found := {node: why for node, why in objections.items() if node in found or node in in_bodies}):
             break
+        for node in fragile_nodes(work):
+            node.meta[FRAGILE] = True
         stuck = lower(work, demands, found)
         if len(stuck) == len(found):
             if stuck.keys() - in_bodies.keys():

@@ -39,6 +39,10 @@ def at_opset(inference: Inference, opset: int) -> Inference:
     return replace(inference, opsets={**inference.opsets, "": opset})
 
 
+FRAGILE = "eqsat_opt.fragile"
+"""Set in the `meta` of a node whose last bits matter."""
+
+
 class Draft:
     """Each new node has its opset as its `version`, and is analysed at once. It is in no graph yet."""
 

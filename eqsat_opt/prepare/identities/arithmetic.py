@@ -3,8 +3,9 @@
 from functools import reduce
 
 import numpy as np
+import onnx_ir as ir
 
-from eqsat_opt.prepare.draft import Draft, Value, require
+from eqsat_opt.prepare.draft import FRAGILE, Draft, Value, require
 from eqsat_opt.prepare.identities._registry import lowers
 
 _MAX_POWER = 16
@@ -32,8 +33,13 @@ def neg_as_sub(g: Draft, x: Value) -> Value:
 
 @lowers("Div", "Mul")
 def with_reciprocal_operand(g: Draft, a: Value, b: Value) -> Value:
+    """Where the last bit matters, twice the digits give the quotient that a Div would."""
     require(g.is_float(a))
-    return g.op("Mul" if g.kind == "Div" else "Div", a, g.Reciprocal(b))
+    dtype = g.dtype(a)
+    if g.node.meta.get(FRAGILE):
+        require(dtype != ir.DataType.DOUBLE)
+        a, b = g.cast(a, ir.DataType.DOUBLE), g.cast(b, ir.DataType.DOUBLE)
+    return g.cast(g.op("Mul" if g.kind == "Div" else "Div", a, g.Reciprocal(b)), dtype)
 
 
 @lowers("Reciprocal")
