@@ -111,16 +111,18 @@ def tile_as_gathers(g: Draft, x: Value, repeats: Value) -> Value:
     return x
 
 
-def _cropped(g: Draft, x: Value, pads: Value | None, axes: Value | None) -> tuple[Value, dict[int, tuple[int, int]]]:
-    """The operand after the pads that are negative, and the rest of them by axis."""
-    amounts, rest = g.ints(pads, "pads"), {}
+def _pads(g: Draft, x: Value, pads: Value | None, axes: Value | None, sign: int) -> dict[int, tuple[int, int]]:
+    """By axis, how much is added before and after, or with a sign of -1 how much is cut off."""
+    amounts = [max(sign * amount, 0) for amount in g.ints(pads, "pads")]
     listed = g.ints(axes, "") or range(len(amounts) // 2)
-    for axis, before, after in zip(listed, amounts, amounts[len(listed) :], strict=False):
-        if min(before, after) < 0:
-            x = g.slice(x, axis, max(-before, 0), after if after < 0 else END)
-        if max(before, after) > 0:
-            rest[axis % g.rank(x)] = (max(before, 0), max(after, 0))
-    return x, rest
+    pairs = zip(listed, amounts, amounts[len(listed) :], strict=False)
+    return {axis % g.rank(x): (before, after) for axis, before, after in pairs if before or after}
+
+
+def _cropped(g: Draft, x: Value, pads: Value | None, axes: Value | None) -> Value:
+    for axis, (before, after) in _pads(g, x, pads, axes, -1).items():
+        x = g.slice(x, axis, before, -after or END)
+    return x
 
 
 @lowers("Pad")
@@ -128,13 +130,12 @@ def pad_as_concats(
     g: Draft, x: Value, pads: Value | None = None, fill: Value | None = None, axes: Value | None = None
 ) -> Value:
     require(g.attribute("mode") == "constant")
-    x, amounts = _cropped(g, x, pads, axes)
     scalar = g.reshape(fill) if fill else g.constant(g.attribute("value", 0), like=x)
-    for axis, widths in amounts.items():
+    for axis, widths in _pads(g, x, pads, axes, 1).items():
         sizes = g.sizes(x)
         before, after = ([g.Expand(scalar, g.vector(*sizes[:axis], n, *sizes[axis + 1 :]))] * bool(n) for n in widths)
         x = g.concat([*before, x, *after], axis)
-    return x
+    return _cropped(g, x, pads, axes)  # Last, since a cut may reach into the padding of the other end.
 
 
 @lowers("Pad")
@@ -143,8 +144,8 @@ def pad_as_gathers(
 ) -> Value:
     mode = g.attribute("mode")
     require(mode != "constant")
-    x, amounts = _cropped(g, x, pads, axes)
-    for axis, (before, after) in amounts.items():
+    x = _cropped(g, x, pads, axes)
+    for axis, (before, after) in _pads(g, x, pads, axes, 1).items():
         if isinstance(size := g.shape(x)[axis], int):
             x = g.take(x, axis, np.pad(np.arange(size), (before, after), mode))
             continue
