@@ -60,3 +60,10 @@ def test_a_size_that_must_be_even_is_priced_in_every_form():
     before = model("float[N,8,H,W] x, float[32,1,2,2] w, float[96,32,3,3] w2", body)
     for after in variants(before):
         assert_equivalent(before, after, [{"H": 4, "W": 6}, {"H": 18, "W": 12}])
+
+
+def test_a_forbidden_product_of_what_may_be_empty_becomes_no_einsum():
+    before = model("float[2,3,W] x", "t = Transpose<perm=[0,2,1]>(x); y = MatMul(x, t)")
+    after = eqsat_opt.optimize(before, target="portable", forbid="MatMul", check=False).to_proto()
+    assert "Einsum" not in op_counts(after)  # Before the run, which would end the process.
+    assert_equivalent(before, after, [{"W": 4}, {"W": 0}])

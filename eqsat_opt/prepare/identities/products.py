@@ -2,6 +2,7 @@
 
 from eqsat_opt.prepare.draft import Draft, Value, require
 from eqsat_opt.prepare.identities._registry import lowers
+from eqsat_opt.shapes.algebra import may_be_empty
 
 
 def _times(g: Draft, x: Value, factor: float) -> Value:
@@ -42,7 +43,8 @@ def matmul_as_conv(g: Draft, a: Value, b: Value) -> Value:
 
 @lowers("MatMul")
 def matmul_as_einsum(g: Draft, a: Value, b: Value) -> Value:
-    require(g.rank(a) == g.rank(b) >= 2)
+    """ONNX Runtime divides by zero if the Einsum later takes in a Transpose of an empty operand."""
+    require(g.rank(a) == g.rank(b) >= 2 and not may_be_empty(g.shape(a) + g.shape(b)))
     return g.Einsum(a, b, equation="...ij,...jk->...ik")
 
 
