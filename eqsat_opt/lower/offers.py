@@ -142,9 +142,15 @@ class _Builder:
         choices = [Layouts()] if is_folded else self._layouts[kernel.template]
         if not choices and kernel.is_original:  # It may run in the model though it fails alone.
             choices = [Layouts()]
+        in_place = _blocked_data(enodes)
         for index, layouts in enumerate(choices):
             goal = Goal(kernel.eclass, State.NATIVE if layouts.native_output else State.COMPUTED)
-            needs = tuple(self._need(read, position, layouts, choices) for position, read in kernel.reads.items())
+            needs = tuple(
+                Goal(read.eclass, State.COMPUTED)
+                if read.eclass in in_place
+                else self._need(read, position, layouts, choices)
+                for position, read in kernel.reads.items()
+            )
             launches = () if is_folded else (Launch(kernel.template, layouts), *arithmetic)
             if enodes[-1].spelling.has_several_outputs:
                 together = Goal(-1, (root.attrs.get("node") or (kernel.template, *root.args), needs, index))
@@ -233,6 +239,18 @@ class _Builder:
 
 def _is_crossable(step: Term) -> bool:
     return step.kind == "Transpose" and step.rank in (3, 4)
+
+
+def _blocked_data(enodes: Path) -> set[int]:
+    """What blocked quantizers in a new layout read, which no view may give.
+
+    ONNX Runtime moves a Transpose past such a quantizer, and leaves its scales as they are.
+    """
+    return {
+        enode.operands[0]
+        for enode in enodes
+        if enode.operands and not enode.spelling.is_original and enode.spelling.root.attrs.get("block_size")
+    }
 
 
 def _node_count(dims: Term) -> int:
