@@ -223,7 +223,8 @@ def emit(encoded: Encoded, eclass: Sequence[int], enodes: Sequence[ENode]) -> tu
     settled = set(named.values())
     equals = [(values[index], original.name) for original, index in class_of.items() if index in values]
     for value, name in (*writer.wishes.items(), *equals):
-        if name and name not in named and value not in settled and (maker := value.producer()) and maker.graph:
+        is_free = name not in named and name not in graph.initializers  # A computed value may equal a constant.
+        if name and is_free and value not in settled and (maker := value.producer()) and maker.graph:
             named[name], value.name = value, name
             settled.add(value)
     return writer.model, sources

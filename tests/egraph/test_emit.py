@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import eqsat_opt
+from tests.rules import cases
+from tests.soundness.random_graphs import RandomCosts
 from tests.support import assert_equivalent, model
 
 
@@ -50,3 +52,9 @@ def test_an_op_without_the_axes_that_it_works_on_stays(signature, body):
     before = model(signature, body)
     after = eqsat_opt.optimize(before, target="portable").to_proto()
     assert [node.op_type for node in after.graph.node] == [before.graph.node[-1].op_type]
+
+
+def test_a_computed_value_that_equals_a_constant_leaves_it_its_name():
+    body = "c = Concat<axis=0>([1], x, x); a = Slice(c, [0], [1]); y = Mul(x, a); y2 = Abs(c)"
+    before = cases.model("int64[1] x", body)
+    assert_equivalent(before, eqsat_opt.optimize(before, cost_model=RandomCosts(0), check=False).to_proto())
