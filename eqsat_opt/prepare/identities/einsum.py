@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eqsat_opt.prepare.draft import END, Draft, Value, require
+from eqsat_opt.prepare.draft import END, Draft, Size, Value, require
 from eqsat_opt.prepare.identities._registry import lowers
+from eqsat_opt.shapes.algebra import is_never_one
 
 _UNKNOWN_SIZE = 64
 """Stands for a symbolic size when the order of the products is chosen."""
@@ -109,6 +110,7 @@ def _product(g: Draft, a: _Factor, b: _Factor, kept: Sequence[str]) -> _Factor:
     summed = [label for label in shared if label not in kept]
     if not summed:
         return _Factor(g.Mul(_arranged(g, a, labels), _arranged(g, b, labels)), labels)
+    a, b = _stretched(g, a, b, summed), _stretched(g, b, a, summed)
     own = [label for label in labels if (label in a.labels) != (label in b.labels)]
     if not g.is_constant(b.value) and (g.is_constant(a.value) or (own and own[0] in b.labels)):
         a, b = b, a
@@ -122,6 +124,18 @@ def _product(g: Draft, a: _Factor, b: _Factor, kept: Sequence[str]) -> _Factor:
     )
     sizes = [g.size(f.value, axis) for f, group in ((a, rows), (b, columns)) for axis in f.axes(group)]
     return _Factor(g.reshape(result, *g.sizes(result)[: len(batch)], *sizes), batch + rows + columns)
+
+
+def _stretched(g: Draft, factor: _Factor, other: _Factor, summed: Sequence[str]) -> _Factor:
+    """A summed axis whose size turns out to be 1 broadcasts in an Einsum, but not in a MatMul."""
+    sizes: list[Size] = [1] * len(factor.labels)
+    for axis, twin in zip(factor.axes(summed), other.axes(summed), strict=True):
+        size = g.shape(factor.value)[axis]
+        if size != g.shape(other.value)[twin] and not is_never_one(size):
+            sizes[axis] = g.size(other.value, twin)
+    if all(size == 1 for size in sizes):
+        return factor
+    return _Factor(g.Expand(factor.value, g.vector(*sizes)), factor.labels)
 
 
 def _grouped(g: Draft, factor: _Factor, groups: Sequence[Sequence[str]]) -> Value:
