@@ -182,7 +182,8 @@ def _reshape(g: Draft, x: Value, sizes: Value) -> Results:
     rest = g.fixed_size(sizes, 0) - 1
     flat = g.Reshape(x, [-1] + [1] * rest)
     any_elements = g.cast(g.cast(g.Gather(g.Shape(flat), [0]), ir.DataType.BOOL), ir.DataType.INT64)
-    return g.Reshape(g.Expand(flat, g.vector(1, *[any_elements] * rest)), sizes)
+    repeat = g.Tile if g.is_constant(any_elements) else g.Expand  # ONNX Runtime drops an Expand to a constant 0.
+    return g.Reshape(repeat(flat, g.vector(1, *[any_elements] * rest)), sizes)
 
 
 @_before(15, "Shape")

@@ -81,6 +81,8 @@ class _Sweep:
                 return
         self._inference.visit(node)
         outputs = [self._inference.known(value) for value in node.outputs]
+        if _gives_zero_to_reshape(node, outputs):
+            return
         if pure and (tensors := self._folder.fold(node, outputs)) is not None:
             self._make_constant(node, tensors)
         elif pure and self._clutter.remove(node, self._inference):
@@ -177,3 +179,15 @@ class _Sweep:
         self._graph.insert_after(node, nodes)
         remove_node(self._graph, node)
         return True
+
+
+def _gives_zero_to_reshape(node: ir.Node, outputs: Sequence[Known]) -> bool:
+    """Whether it reads a size of 0 off a shape, for a part of a Reshape's target.
+
+    Were that a constant, ONNX Runtime would write -1 for the computed part, and could not solve for it.
+    """
+    if node.op_type not in ("Gather", "Shape", "Slice") or (sizes := outputs[0].array) is None or sizes.all():
+        return False
+    joins = [reader for reader in node.outputs[0].consumers() if reader.op_type == "Concat"]
+    is_read_off = node.inputs[0] is not None and constant_of(node.inputs[0]) is None
+    return is_read_off and any(reader.op_type == "Reshape" for join in joins for reader in join.outputs[0].consumers())

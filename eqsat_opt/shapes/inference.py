@@ -11,7 +11,7 @@ import onnx_ir as ir
 from eqsat_opt.model.graphs import attribute_key, constant_of
 from eqsat_opt.model.interface import declared
 from eqsat_opt.ops import CONTROL_FLOW, kind_of, schema_of
-from eqsat_opt.shapes.algebra import atom, atoms_under, coefficient_of
+from eqsat_opt.shapes.algebra import atom, atoms_of, atoms_under, coefficient_of
 from eqsat_opt.shapes.constraints import CONSTRAINTS
 from eqsat_opt.shapes.content_rules import CONTENT_RULES
 from eqsat_opt.shapes.dims import Dim, Shape
@@ -35,6 +35,7 @@ _FACTS_KEY = "eqsat_opt.size_facts"
 _MAX_ATOMS = 64
 """A size with a longer formula gets an atom of its own."""
 _MAX_ROUNDS = 8
+_NO_NAMES = ("?", "-1", "None")
 
 
 def own_atom(value: ir.Value, axis: int, scope: str = "") -> Dim:
@@ -50,7 +51,7 @@ def declared_dims(shape: ir.Shape) -> list[Dim | None]:
     def read(dim: int | ir.SymbolicDim) -> Dim | None:
         if isinstance(dim, int):
             return dim if dim >= 0 else None
-        if not dim.value or dim.value in ("?", "-1", "None") or names.count(dim.value) > 1:
+        if not dim.value or dim.value in _NO_NAMES or names.count(dim.value) > 1:
             return None
         return atom(dim.value if dim.value.isidentifier() else ascii(dim.value))
 
@@ -95,7 +96,10 @@ class Inference:
         for value in self.model.graph.inputs:
             type_, shape = declared(self.model).types.get(value.name, (value.type, value.shape))
             dims = declared_dims(shape) if shape is not None and isinstance(type_, ir.TensorType) else None
-            self.record(value, type_, dims and [None if dim in taken else dim for dim in dims])
+            known = self.record(value, type_, dims and [None if dim in taken else dim for dim in dims])
+            for size, dim in zip(known.shape or (), shape or (), strict=False):
+                if not isinstance(dim, int) and dim.value and dim.value not in _NO_NAMES:
+                    self.facts.declared_names.update(dict.fromkeys(atoms_of(size), dim.value))
             taken.update(dim for dim in dims or () if not isinstance(dim, int))
 
     def known(self, value: ir.Value) -> Known:

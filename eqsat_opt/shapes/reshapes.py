@@ -49,7 +49,9 @@ def _rest(call: Call, source: Shape, given: Shape) -> Dim:
     facts = call.facts
     if call.attribute("allowzero"):
         # Beside a true 0, ONNX Runtime takes the rest from the sizes that aren't 0. So what both sides have cancels.
-        source, given = _without(source, given), _without(given, source)
+        own = _without(source, given)
+        if not facts.are_empty_together(_without(source, own), own):
+            source, given = own, _without(given, source)
     else:
         facts.learn_at_least(product(given), 1)
     total, count = product(source), product(given)

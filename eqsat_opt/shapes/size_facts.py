@@ -38,6 +38,8 @@ class SizeFacts:
     """Atoms that are the size of some axis, and so not negative."""
     positive: set[str] = field(default_factory=set)
     """Formulas that are at least 1 though their operands don't show it, such as past + new."""
+    declared_names: dict[str, str] = field(default_factory=dict)
+    """What the author calls the inputs' atoms. Those of one name may differ, but seldom do."""
     learns: bool = True
     """Not in a body, which may never run."""
     _normal: dict[Dim, Dim] = field(default_factory=dict)
@@ -53,6 +55,15 @@ class SizeFacts:
 
     def may_be_empty(self, dims: Iterable[Dim]) -> bool:
         return may_be_empty(algebra.substitute(dim, self._one_if_positive) for dim in dims)
+
+    def are_empty_together(self, some: Iterable[Dim], others: Iterable[Dim]) -> bool:
+        """Whether setting one of the author's names to 0 may empty an axis among each."""
+
+        def names(dims: Iterable[Dim]) -> set[str]:
+            atoms = (name for dim in dims if self.may_be_empty([dim]) for name in atoms_under(dim))
+            return {self.declared_names[name] for name in atoms if name in self.declared_names}
+
+        return bool(names(some) & names(others))
 
     def normalize(self, dim: Dim) -> Dim:
         if isinstance(dim, int) or not self.equal:

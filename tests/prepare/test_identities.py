@@ -109,6 +109,7 @@ CASES = [
     ),
     Case(f"{X}, float[4,3] w", "y = MatMul(x, w)", 7),
     Case("float[N,4,T] a, float[N,T,3] b", "y = MatMul(a, b)", 7),
+    Case(IMAGE, "y = MeanVarianceNormalization<axes=[0,2,3]>(x)", special=False, empty=False),
     Case("float[2,4,5] a, float[1,5,3] b", "y = MatMul(a, b)", 7),
     Case("float[N,T,T] a, float[T,3] b", 'y = Einsum<equation="nii,ik->kn">(a, b)', empty=False),
     Case("float[N,T,2,3] a, float[N,T,2,3] b", 'y = Einsum<equation="nqhd,nkhd->nhqk">(a, b)', empty=False),

@@ -6,7 +6,7 @@ import pytest
 import eqsat_opt
 from tests.rules.cases import model
 from tests.soundness.random_graphs import RandomCosts
-from tests.support import assert_equivalent, op_counts, run
+from tests.support import assert_close, assert_equivalent, op_counts, random_feeds, run, session
 
 
 def variants(before):
@@ -67,3 +67,35 @@ def test_a_forbidden_product_of_what_may_be_empty_becomes_no_einsum():
     after = eqsat_opt.optimize(before, target="portable", forbid="MatMul", check=False).to_proto()
     assert "Einsum" not in op_counts(after)  # Before the run, which would end the process.
     assert_equivalent(before, after, [{"W": 4}, {"W": 0}])
+
+
+def test_the_rest_of_a_square_that_is_empty():
+    body = "s = Shape<start=2>(x); t = Concat<axis=0>(s, [-1]); r = Reshape<allowzero=1>(x, t); y = Shape(r)"
+    before = model("float[3,H,H] x", body)
+    after = eqsat_opt.optimize(before, target="portable", check=False).to_proto()
+    assert_equivalent(before, after, [{"H": 4}, {"H": 0}])
+
+
+def test_a_forbidden_einsum_still_broadcasts_along_its_sum():
+    before = model("float[3,H] a, float[W,2] b", 'y = Einsum<equation="ij,jk->ik">(a, b)')
+    after = eqsat_opt.optimize(before, target="portable", forbid="Einsum", check=False).to_proto()
+    assert_equivalent(before, after, [{"H": 4, "W": 4}, {"H": 1, "W": 4}, {"H": 4, "W": 1}])
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "demands"),
+    [
+        ("float[3,6,0,0] x", "a = SpaceToDepth<blocksize=2>(x); y = Relu(a)", {"forbid": "SpaceToDepth"}),
+        (
+            "float[0,2,W] x",
+            """a = Slice(x, [1], [99], [2]); s = Shape(x); b = Gather(s, [0,1]); c = Gather(s, [2]); d = Sub(c, [1]);
+                t = Concat<axis=0>(b, d); y = Reshape(a, t)""",
+            {},
+        ),
+    ],
+)
+def test_a_fixed_size_of_0_bears_the_runtimes_optimizations(inputs, body, demands):
+    before = model(inputs, body, opset=13)
+    after = eqsat_opt.optimize(before, target="portable", check=False, **demands).to_proto()
+    feeds = random_feeds(before, {"W": 6})
+    assert_close(session(after, optimized=True).run(None, feeds), run(before, feeds))
