@@ -46,7 +46,8 @@ def draw(results: Comparison, ours: str) -> str:
 
     parts = [text(12, 20, "Speed-up over the input model", bold=True)]
     parts += [bar(WIDTH - 235, WIDTH - 219, 20), text(WIDTH - 213, 20, ours)]
-    parts += [dot(WIDTH - 125, 20), text(WIDTH - 117, 20, "other optimizers")]
+    if len(groups[-1][1]) > 1:
+        parts += [dot(WIDTH - 125, 20), text(WIDTH - 117, 20, "other optimizers")]
     for tenth in range(low, high + 1):
         if (tenth - 10) % math.ceil((high - low) / 10) == 0:
             colour = "#666" if tenth == 10 else "#e6e6e6"
