@@ -99,9 +99,9 @@ def _settings(g, model, seed):
     return settings | {"exact": g.chance(0.1), "rewrite_float16": g.chance()}
 
 
-def _loads_optimized(model):
+def _runs_optimized(model, feeds):
     try:
-        session(model, optimized=True)
+        session(model, optimized=True).run(None, feeds)
     except Exception:
         return False
     return True
@@ -131,7 +131,7 @@ def check_seed(seed):
     assert_equivalent(before, after, [*g.bindings, *g.hard_bindings(before)], tolerance)
     feeds = random_feeds(before, g.bindings[0])
     assert_agree_on_hard_inputs(before, after, feeds, seed, tolerance, has_tiles=not used.isdisjoint(_FAST_CONVS))
-    if _loads_optimized(before):
+    if _runs_optimized(before, feeds):
         session(after, optimized=True).run(None, feeds)
     return used, set(+replayed)
 
