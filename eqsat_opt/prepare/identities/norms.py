@@ -65,10 +65,13 @@ def instance_norm(g: Draft, x: Value, scale: Value, shift: Value) -> Value:
 
 @lowers("MeanVarianceNormalization")
 def mean_variance_norm(g: Draft, x: Value) -> Value:
-    """As ONNX Runtime computes it, with no epsilon."""
+    """As ONNX Runtime computes it: with no epsilon, until an opset made that an attribute."""
     wide, axes = _widened(g, x), list(g.attribute("axes"))
     centered = g.Sub(wide, g.ReduceMean(wide, axes))
-    return g.cast(g.Div(centered, g.Sqrt(g.ReduceMean(g.Pow(centered, 2), axes))), g.dtype(x))
+    deviation = g.Sqrt(g.ReduceMean(g.Pow(centered, 2), axes))
+    if epsilon := g.attribute("epsilon"):
+        deviation = g.Add(deviation, epsilon)
+    return g.cast(g.Div(centered, deviation), g.dtype(x))
 
 
 @lowers("GroupNormalization")
