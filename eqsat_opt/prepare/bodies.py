@@ -9,9 +9,9 @@ import onnx_ir as ir
 
 from eqsat_opt.model.files import clone
 from eqsat_opt.model.graphs import (
-    Names,
     captured_values,
     constant_of,
+    hoist,
     is_small,
     nested_graphs,
     prepend,
@@ -114,7 +114,7 @@ def rewrite_control_flow(model: ir.Model, rewrite: Rewrite) -> None:
     if model.ir_version < 4:  # A body would have to list its initializers as inputs.
         for body in list(nested_graphs(model.graph))[1:]:
             for value in [value for value in body.initializers.values() if not value.is_graph_input()]:
-                _hoist(value, body, model.graph)
+                hoist(value, body, model.graph)
     remove_dead(model.graph)
 
 
@@ -253,15 +253,6 @@ def _splice(graph: ir.Graph, body: ir.Graph) -> ir.Graph:
     for new, old in zip([*graph.inputs, *graph.outputs], [*body.inputs, *body.outputs], strict=True):
         new.type, new.shape = old.type, old.shape
     return graph
-
-
-def _hoist(constant: ir.Value, body: ir.Graph, graph: ir.Graph) -> None:
-    if constant.is_graph_output():  # A body can't return an outer value directly.
-        copy = ir.node("Identity", [constant], outputs=[ir.Value(type=constant.type, shape=constant.shape)])
-        copy.outputs[0].name = Names.of_values(graph).claim(constant.name)
-        body.append(copy)
-        body.outputs[:] = [copy.outputs[0] if value is constant else value for value in body.outputs]
-    graph.register_initializer(body.initializers.pop(constant.name or ""))
 
 
 def _is_small_constant(value: ir.Value) -> bool:
