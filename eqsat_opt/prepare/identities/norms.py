@@ -65,13 +65,11 @@ def instance_norm(g: Draft, x: Value, scale: Value, shift: Value) -> Value:
 
 @lowers("MeanVarianceNormalization")
 def mean_variance_norm(g: Draft, x: Value) -> Value:
-    """As ONNX Runtime computes it: with no epsilon, until an opset made that an attribute."""
+    """Unlike other norms, it adds its epsilon to the deviation."""
     wide, axes = _widened(g, x), list(g.attribute("axes"))
     centered = g.Sub(wide, g.ReduceMean(wide, axes))
     deviation = g.Sqrt(g.ReduceMean(g.Pow(centered, 2), axes))
-    if epsilon := g.attribute("epsilon"):
-        deviation = g.Add(deviation, epsilon)
-    return g.cast(g.Div(centered, deviation), g.dtype(x))
+    return g.cast(g.Div(centered, g.Add(deviation, g.attribute("epsilon", 1e-9))), g.dtype(x))
 
 
 @lowers("GroupNormalization")
